@@ -1,0 +1,58 @@
+"""Simulate and fit trial-by-trial reinforcement-learning models of behaviour."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `rlmaps --help` need not wait for JAX.
+_HOMES = {
+    "catalogue": ("model", "task"),
+    "core.model": ("Model", "Role"),
+    "core.parameters": ("Scalar", "in_rewards", "parameter", "per_reward"),
+    "core.parts": ("Part",),
+    "core.responses": ("Choice", "Normal", "Response"),
+    "core.rollout": ("reduce_rollout", "rollout"),
+    "core.scans": ("log_likelihood", "step_latents", "step_log_likelihoods"),
+    "core.steps": ("Design", "Step", "Steps"),
+    "core.task": ("Task",),
+    "data.dataset": ("Dataset", "read"),
+    "data.trials": ("Trials",),
+    "describe": ("models", "tasks"),
+    "errors": ("DataError", "ModelError", "RlmapsError"),
+    "fitting.fisher": ("fisher_scoring",),
+    "fitting.fit": ("Fit", "fit"),
+    "replay": ("latents", "steps"),
+    "simulation": ("simulate",),
+}
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
+
+if TYPE_CHECKING:
+    from rlmaps.catalogue import model, task
+    from rlmaps.core.model import Model, Role
+    from rlmaps.core.parameters import Scalar, in_rewards, parameter, per_reward
+    from rlmaps.core.parts import Part
+    from rlmaps.core.responses import Choice, Normal, Response
+    from rlmaps.core.rollout import reduce_rollout, rollout
+    from rlmaps.core.scans import log_likelihood, step_latents, step_log_likelihoods
+    from rlmaps.core.steps import Design, Step, Steps
+    from rlmaps.core.task import Task
+    from rlmaps.data.dataset import Dataset, read
+    from rlmaps.data.trials import Trials
+    from rlmaps.describe import models, tasks
+    from rlmaps.errors import DataError, ModelError, RlmapsError
+    from rlmaps.fitting.fisher import fisher_scoring
+    from rlmaps.fitting.fit import Fit, fit
+    from rlmaps.replay import latents, steps
+    from rlmaps.simulation import simulate
+else:
+    __all__ = sorted(_HOME_OF)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOME_OF:
+            raise AttributeError(f"module 'rlmaps' has no attribute '{name}'")
+        globals()[name] = getattr(importlib.import_module(f"rlmaps.{_HOME_OF[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,5 @@
+"""`python -m rlmaps`."""
+
+from rlmaps.cli.main import run
+
+run()

@@ -1,0 +1,1 @@
+"""The models and tasks that rlmaps knows by name."""

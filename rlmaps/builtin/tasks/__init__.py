@@ -1,0 +1,7 @@
+"""Built-in tasks, by name."""
+
+from rlmaps.builtin.tasks.bandits import Bandit, Reversal
+from rlmaps.builtin.tasks.conjunctive import Conjunctive
+from rlmaps.core.task import Task
+
+TASKS: dict[str, type[Task]] = {"bandit": Bandit, "reversal": Reversal, "conjunctive": Conjunctive}

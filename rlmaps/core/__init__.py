@@ -1,0 +1,1 @@
+"""The protocols for models and tasks, and the pure functions that run them."""

@@ -1,0 +1,92 @@
+"""The protocol for models, and for the parts that can be added to them."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import equinox as eqx
+from jaxtyping import Array, PRNGKeyArray
+
+from rlmaps.core.parameters import declarations, with_values
+from rlmaps.core.steps import Design, Step
+from rlmaps.errors import unknown
+
+if TYPE_CHECKING:
+    from rlmaps.data.trials import Trials
+
+State = Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Role:
+    """A column that a model reads, where its name alone does not say enough.
+
+    Args:
+        optional: the model also works on tables without it.
+        labels: the values that it takes, which the model sees numbered from 0.
+        source: the role that is read in its place when the table lacks it, for `prepare` to
+            derive it from.
+    """
+
+    name: str
+    optional: bool = False
+    labels: tuple[str, ...] = ()
+    source: str | None = None
+
+
+def as_role(role: str | Role) -> Role:
+    return Role(role) if isinstance(role, str) else role
+
+
+class Model(eqx.Module):
+    """A learner, written for one step of one subject. Its fields are its parameters.
+
+    The class attributes name the columns that it reads: `cues` are known before the subject
+    responds, `response` is what `predict` gives the distribution of, and `outcomes` follow it.
+    """
+
+    cues: ClassVar[tuple[str | Role, ...]] = (Role("stimulus", optional=True),)
+    response: ClassVar[str | Role] = "choice"
+    outcomes: ClassVar[tuple[str | Role, ...]] = ("reward",)
+    learns_without_response: ClassVar[bool] = False
+    learns_across_sessions: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def init(self, design: Design, key: PRNGKeyArray | None) -> State:
+        """The state before any learning. There is a `key` only when simulating."""
+
+    @abc.abstractmethod
+    def predict(self, state: State, step: Step) -> Any:
+        """The distribution of the response, from what the subject knew before responding."""
+
+    @abc.abstractmethod
+    def update(self, state: State, step: Step) -> State:
+        """The state after learning from the response and the outcome."""
+
+    def remember(self, state: State, step: Step) -> State:
+        """The state after a response, whether or not an outcome followed. Runs after `update`."""
+        return state
+
+    def latents(self, state: State, step: Step) -> Mapping[str, Array]:
+        """Named quantities of this step, from the state before its outcome."""
+        return {}
+
+    def prepare(self, trials: "Trials") -> "Trials":
+        """Derive columns or leave subjects out, once, with NumPy."""
+        return trials
+
+    def replace(self, **values: Any) -> Self:
+        """A copy with these values for its parameters."""
+        known = declarations(self)
+        for name in values.keys() - known.keys():
+            raise unknown("parameter", name, known)
+        return with_values(self, values)
+
+
+def response_of(model: Model) -> str:
+    return as_role(model.response).name
+
+
+def outcomes_of(model: Model) -> list[str]:
+    return [as_role(role).name for role in model.outcomes]

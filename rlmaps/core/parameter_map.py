@@ -1,0 +1,62 @@
+"""The one map from a fitter's coefficients to a model."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rlmaps.core.model import Model
+from rlmaps.core.parameters import Parameter, Scalar, declarations, values_of, with_values
+from rlmaps.core.steps import Design, Step
+
+
+def fingerprint(tree: Any) -> Hashable:
+    """A key that is equal for equal modules, arrays included."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, tuple(
+        (x.shape, x.dtype, np.asarray(x).tobytes()) if eqx.is_array(x) else x for x in leaves
+    )
+
+
+class ParameterMap:
+    """Turns coefficients, one for each of `names`, into the model that takes a step.
+
+    A vector parameter has one coefficient per entry, named `<parameter>_<label>`. Maps of
+    models with the same structure are equal, so they share compiled code.
+    """
+
+    def __init__(self, model: Model, design: Design):
+        self.design = design
+        self.declared: dict[str, Parameter] = {}
+        self.given: dict[str, float] = {}
+        self.entries: dict[str, list[str]] = {}
+        values = values_of(model)
+        for name, declared in declarations(model).items():
+            labels = declared.entries(design) if declared.entries else [name]
+            entries = [f"{name}_{label}" for label in labels] if len(labels) > 1 else [name]
+            self.entries[name] = entries
+            self.declared |= dict.fromkeys(entries, declared)
+            if values[name] is not None:
+                given = np.broadcast_to(np.asarray(values[name], float), len(entries))
+                self.given |= dict(zip(entries, given.tolist(), strict=True))
+        self.names = tuple(self.declared)
+        self.model = with_values(model, dict.fromkeys(values))
+        self._key = fingerprint(self.model), design
+
+    def __call__(self, coefficients: Sequence[Scalar], step: Step | None = None) -> Model:
+        """The model for a step, or for the start of learning if there is none."""
+        by_name = dict(zip(self.names, coefficients, strict=True))
+        values = {}
+        for name, entries in self.entries.items():
+            is_vector = self.declared[entries[0]].entries is not None
+            values[name] = jnp.stack([by_name[e] for e in entries]) if is_vector else by_name[name]
+        return with_values(self.model, values)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ParameterMap) and self._key == other._key

@@ -1,0 +1,150 @@
+"""A model acting in a task: pure functions for use under `jit`, `vmap` and `grad`."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from rlmaps.core import transition
+from rlmaps.core.checks import call, conform, method_name
+from rlmaps.core.model import Model, State, as_role, response_of
+from rlmaps.core.steps import Step, Steps
+from rlmaps.core.task import Task
+from rlmaps.errors import ModelError, listing
+
+Total = TypeVar("Total")
+_SESSIONS = ("session", "run")
+
+
+class Episode(NamedTuple):
+    """Where one subject's simulation stands."""
+
+    learner: State
+    world: State
+    key: PRNGKeyArray
+    steps: Int[Array, ""]
+    trials: Int[Array, ""]
+    trials_at_reset: Int[Array, ""]
+    steps_in_trial: Int[Array, ""]
+    sessions: Int[Array, " 2"]
+    done: Bool[Array, ""]
+
+
+def begin(model: Model, task: Task, key: PRNGKeyArray) -> Episode:
+    for_model, for_task, key = jax.random.split(key, 3)
+    learner = transition.initial_state(model, task.design(), for_model)
+    world = jax.tree.map(jnp.asarray, call(task, "init", for_task))
+    zero = jnp.zeros((), jnp.int32)
+    return Episode(
+        learner, world, key, zero, zero, zero, zero, jnp.zeros(2, jnp.int32), jnp.asarray(False)
+    )
+
+
+def advance(
+    model: Model, task: Task, episode: Episode, trials: Any
+) -> tuple[Episode, dict[str, Array]]:
+    """Take one step. Its columns have `real` False once the subject has finished `trials`."""
+    design = task.design()
+    # Keys derive from the step's number, so the split of a run into blocks changes nothing.
+    keys = jax.random.split(jax.random.fold_in(episode.key, episode.steps), 4)
+    cues = _columns(task, "offer", call(task, "offer", episode.world, episode.trials, keys[0]))
+    sessions = jnp.stack([cues.get(name, 0) for name in _SESSIONS]).astype(jnp.int32)
+    marks: dict[str, Any] = {"first": episode.steps_in_trial == 0}
+    trials_at_reset = episode.trials_at_reset
+    if cues.keys() & _SESSIONS and not model.learns_across_sessions:
+        marks["reset"] = jnp.any(sessions != episode.sessions) & (episode.steps > 0)
+        trials_at_reset = jnp.where(marks["reset"], episode.trials, trials_at_reset)
+    known = {"step": episode.steps_in_trial + 1, **cues, **marks}
+    known["trial"] = episode.trials - trials_at_reset
+    _require(model.cues, known, model, task, "offer")
+
+    learner = transition.restart(model, episode.learner, Step(known, design), keys[1])
+    response = transition.predict(model, learner, Step(known, design))
+    known[response_of(model)] = call(response, "sample", keys[2])
+    answered = call(task, "answer", episode.world, Step(known, design), keys[3])
+    if not isinstance(answered, tuple) or len(answered) != 2:
+        raise ModelError(f"{method_name(task, 'answer')} must return (state, outcomes).")
+    known |= _columns(task, "answer", answered[1])
+    _require(model.outcomes, known, model, task, "answer")
+    known |= _scoring_marks(model, known)
+
+    terminal = known.get("terminal", True)
+    finished = episode.trials + terminal
+    after = Episode(
+        transition.learn(model, learner, Step(known, design)),
+        conform(answered[0], episode.world, task, "answer"),
+        episode.key,
+        episode.steps + 1,
+        finished,
+        trials_at_reset,
+        jnp.where(terminal, 0, episode.steps_in_trial + 1),
+        sessions,
+        episode.done | known.pop("done", False) | (finished >= trials),
+    )
+    return after, known | {"real": ~episode.done}
+
+
+def advance_block(
+    model: Model, task: Task, episode: Episode, trials: Any, steps: int
+) -> tuple[Episode, dict[str, Array]]:
+    return jax.lax.scan(lambda now, _: advance(model, task, now, trials), episode, length=steps)
+
+
+def rollout(model: Model, task: Task, key: PRNGKeyArray, steps: int) -> Steps:
+    """Simulate one subject for a number of steps. `log_likelihood` takes the result as it is."""
+    _, columns = advance_block(model, task, begin(model, task, key), steps, steps)
+    columns["scored"] = columns.pop("real") & columns.get("scored", True)
+    return Steps(columns, task.design())
+
+
+def reduce_rollout(
+    model: Model,
+    task: Task,
+    key: PRNGKeyArray,
+    trials: int,
+    record: Callable[[Total, Step], Total],
+    total: Total,
+) -> Total:
+    """Simulate one subject for a number of trials, keeping only `total = record(total, step)`."""
+
+    def body(carry: tuple[Episode, Total]) -> tuple[Episode, Total]:
+        episode, columns = advance(model, task, carry[0], trials)
+        return episode, record(carry[1], Step(columns, task.design()))
+
+    return jax.lax.while_loop(lambda c: ~c[0].done, body, (begin(model, task, key), total))[1]
+
+
+def _scoring_marks(model: Model, known: Mapping[str, Array]) -> dict[str, Array]:
+    marks = {}
+    if "responded" in known:
+        marks["scored"] = known["responded"]
+        if not model.learns_without_response:
+            marks["teaches"] = known["responded"]
+    if "forced" in known:
+        marks["scored"] = marks.get("scored", True) & ~known["forced"]
+    return marks
+
+
+def _columns(task: Task, method: str, returned: Any) -> dict[str, Array]:
+    name = method_name(task, method)
+    if not isinstance(returned, Mapping):
+        raise ModelError(f"{name} must return its columns as a dict, such as {{'reward': reward}}.")
+    columns = {key: jnp.asarray(value) for key, value in returned.items()}
+    for key, value in columns.items():
+        expected = (task.design().n_actions,) if key == "available" else ()
+        if value.shape != expected:
+            raise ModelError(f"{name} must give '{key}' shape {expected}, not {value.shape}.")
+    if "reward" in columns:
+        columns["reward"] = columns["reward"].astype(float)
+    return columns
+
+
+def _require(roles: Any, known: Mapping[str, Array], model: Model, task: Task, method: str) -> None:
+    needed = [role.name for role in map(as_role, roles) if not role.optional]
+    if absent := [name for name in needed if name not in known]:
+        raise ModelError(
+            f"{type(model).__name__} needs {listing(absent)}, which "
+            f"{method_name(task, method)} does not give."
+        )

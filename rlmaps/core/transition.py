@@ -1,0 +1,81 @@
+"""One step of one subject. Likelihoods, latents, fits and simulations all go through here."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
+from rlmaps.core.checks import call, conform, is_float, method_name
+from rlmaps.core.model import Model, State, outcomes_of, response_of
+from rlmaps.core.parameters import Scalar, values_of
+from rlmaps.core.responses import Choice
+from rlmaps.core.steps import Design, Step
+from rlmaps.errors import ModelError, listing
+
+
+def select(condition: Any, if_true: State, if_false: State) -> State:
+    """`jnp.where` over a state, which costs nothing when the condition is a constant."""
+    if isinstance(condition, bool):
+        return if_true if condition else if_false
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def initial_state(model: Model, design: Design, key: PRNGKeyArray | None = None) -> State:
+    """The model's starting state, in the precision of its parameters."""
+    values = values_of(model)
+    if unset := [name for name, value in values.items() if value is None]:
+        raise ModelError(f"The model has no value for {listing(unset)}. Use model.replace(...).")
+    dtype = jnp.result_type(float, *values.values())
+    state = call(model, "init", design, key)
+    try:
+        return jax.tree.map(lambda x: jnp.asarray(x, dtype if is_float(x) else None), state)
+    except TypeError as error:
+        name = method_name(model, "init")
+        raise ModelError(f"{name} must return arrays, or a tuple or dict of them.") from error
+
+
+def restart(model: Model, state: State, step: Step, key: PRNGKeyArray | None = None) -> State:
+    """The state that the step begins with."""
+    if step.reset is False:
+        return state
+    return select(step.reset, initial_state(model, step.design, key), state)
+
+
+def predict(model: Model, state: State, step: Step) -> Any:
+    """The distribution of the response, among the actions on offer."""
+    unseen = {response_of(model), *outcomes_of(model)}
+    response = call(model, "predict", state, step.without(unseen))
+    name = method_name(model, "predict")
+    if not hasattr(response, "log_prob"):
+        raise ModelError(
+            f"{name} must return a distribution, such as rl.Choice(logits) or rl.Normal(mean, sd)."
+        )
+    if not isinstance(response, Choice):
+        return response
+    if response.weights.shape != (step.design.n_actions,):
+        raise ModelError(
+            f"{name} must give Choice one number for each action, shape "
+            f"({step.design.n_actions},), but gave shape {response.weights.shape}."
+        )
+    return response.among(step.available) if "available" in step.columns else response
+
+
+def score(model: Model, response: Any, step: Step) -> Scalar:
+    """The log-likelihood of the response, whether or not the step is scored."""
+    log_prob = call(response, "log_prob", getattr(step, response_of(model)))
+    if jnp.shape(log_prob) != ():
+        raise ModelError(
+            f"{method_name(model, 'predict')} must describe one response, "
+            f"but its log_prob has shape {jnp.shape(log_prob)}."
+        )
+    return log_prob
+
+
+def learn(model: Model, state: State, step: Step) -> State:
+    """The state that the step leaves."""
+    for method, applies in (("update", step.teaches), ("remember", step.responded)):
+        after = call(model, method, state, step)
+        if after is not state:
+            state = select(applies, conform(after, state, model, method), state)
+    return state

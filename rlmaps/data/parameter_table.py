@@ -1,0 +1,102 @@
+"""Reading parameter values from fits, from a simulated table, or from a table of one's own."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from rlmaps.core.space import Space
+from rlmaps.data.files import Source, load
+from rlmaps.data.ordering import identify
+from rlmaps.data.roles import SYNONYMS
+from rlmaps.data.table import Table
+from rlmaps.errors import DataError, listing
+
+TRUE = "true_"
+
+
+@dataclasses.dataclass(frozen=True)
+class ParameterTable:
+    """All coefficients for each row of `labels`; NaN where a subject was not fitted."""
+
+    labels: pd.DataFrame
+    coefficients: Float[np.ndarray, "row coefficient"]
+
+    @property
+    def complete(self) -> np.ndarray:
+        return ~np.isnan(self.coefficients).any(axis=1)
+
+    def for_units(self, units: pd.DataFrame) -> Float[np.ndarray, "unit coefficient"]:
+        """The row for each unit. A single row without labels serves them all."""
+        if not self.labels.shape[1]:
+            if len(self.coefficients) > 1:
+                raise DataError(
+                    f"The parameters need a '{units.columns[0]}' column to say whose they are."
+                )
+            return np.repeat(self.coefficients, len(units), axis=0)
+        names = [
+            units.columns[0],
+            *(name for name in units.columns[1:] if name in self.labels.columns),
+        ]
+        subject = names[0] if names[0] in self.labels.columns else self.labels.columns[0]
+        own = pd.MultiIndex.from_frame(self.labels[[subject, *names[1:]]].astype(str))
+        if own.has_duplicates:
+            others = [name for name in self.labels.columns if name not in (subject, *names)]
+            remedy = f"Add --by {others[0]}, as in the fit." if others else "Keep one."
+            raise DataError(
+                f"The parameters have several rows for {' '.join(own[own.duplicated()][0])}. {remedy}"
+            )
+        wanted = pd.MultiIndex.from_frame(units[names].astype(str))
+        rows = own.get_indexer(wanted)
+        if (rows < 0).any():
+            raise DataError(
+                f"The parameters have no row for {listing(' '.join(x) for x in wanted[rows < 0])}. "
+                "Fit them too, or leave them out with --where."
+            )
+        return self.coefficients[rows]
+
+
+def read_parameters(source: Source, space: Space) -> ParameterTable:
+    """Values that the user fixes win over the table's, and those over the model's own."""
+    table, names = load(source), space.build.names
+    present = [str(column) for column in table.frame.columns]
+    simulated = any(TRUE + name in present for name in names)
+    prefix = TRUE if simulated else ""
+    held = [
+        c.removeprefix(TRUE)
+        for c in present
+        if (c.startswith(TRUE) if simulated else f"{c}_se" in present)
+    ]
+    absent = [name for name in space.free if prefix + name not in present]
+    if absent or set(held) - set(names):
+        raise DataError(
+            f"The model has the parameters {listing(space.reported)}, but the table of parameters has "
+            f"{listing(held or present)}. Use the model that was fitted, or --fix what the table lacks."
+        )
+    coefficients = space.coefficients(np.zeros((len(table), len(space.free))))
+    for i, name in enumerate(names):
+        if prefix + name in present and name not in space.stated:
+            coefficients[:, i] = table.numbers(prefix + name)
+    labels = _labels(table, [prefix + name for name in names])
+    if simulated:
+        firsts = ~pd.concat([labels, pd.DataFrame(coefficients)], axis=1).duplicated().to_numpy()
+        labels, coefficients = labels[firsts].reset_index(drop=True), coefficients[firsts]
+        if labels.shape[1] and not labels.iloc[:, 0].duplicated().any():
+            labels = labels.iloc[:, :1]
+    return ParameterTable(labels, coefficients)
+
+
+def _labels(table: Table, parameters: list[str]) -> pd.DataFrame:
+    """The columns before the first parameter or trial number, or else the subject's."""
+    columns: list[Any] = list(table.frame.columns)
+    first = min(
+        i for i, column in enumerate([*columns, "trial"]) if column in (*parameters, "trial")
+    )
+    names = columns[:first] or table.matching(["subject", *SYNONYMS["subject"]])[:1]
+    labels = pd.DataFrame(index=range(len(table)))
+    for name in names:
+        codes, distinct = identify(table, name)
+        labels[name] = distinct.iloc[codes].to_numpy()
+    return labels

@@ -1,0 +1,113 @@
+"""A table as one model reads it: every subject's steps, end to end and in time order."""
+
+import dataclasses
+import hashlib
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from rlmaps.core.steps import MARKS, Design, Steps
+from rlmaps.data.table import Codes, Rows
+from rlmaps.errors import ModelError
+
+Units = Int[np.ndarray, " unit"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Trials:
+    """What `Model.prepare` gets and returns.
+
+    A unit gets one set of parameters: it is a subject, or a subject's share under `--by`.
+
+    Args:
+        columns: one array per role or mark, with harmless fillers where values are missing.
+        starts: the first step of each unit, and then the number of steps.
+        labels: each unit's subject and `--by` values.
+        new_run: True on the first step of each session or run.
+        rows: each step's row in the user's table, or None if they are the same.
+        refusals: the units that cannot be fitted, with the reasons.
+        understood: lines that tell the user how the table was read.
+    """
+
+    columns: dict[str, np.ndarray]
+    design: Design
+    starts: Codes
+    labels: pd.DataFrame
+    new_run: Rows
+    rows: Codes | None
+    refusals: dict[int, str]
+    understood: tuple[str, ...]
+
+    @property
+    def lengths(self) -> Units:
+        return np.diff(self.starts)
+
+    @property
+    def runs(self) -> Codes:
+        """The run of each step, counted from 0 over all units."""
+        return np.cumsum(self.new_run) - 1
+
+    @property
+    def n_scored(self) -> Units:
+        if "scored" not in self.columns:
+            return self.lengths
+        return np.add.reduceat(self.columns["scored"], self.starts[:-1], dtype=int)
+
+    def mark(self, name: str) -> Rows:
+        return self.columns.get(name, np.broadcast_to(MARKS[name], self.starts[-1]))
+
+    def with_columns(self, **changed: np.ndarray) -> Self:
+        """A copy with columns added or replaced."""
+        for name, column in changed.items():
+            if len(column) != self.starts[-1]:
+                raise ModelError(f"`prepare` must give '{name}' one value for each step.")
+        columns = {
+            name: column
+            for name, column in (self.columns | changed).items()
+            if name not in MARKS or (column != MARKS[name]).any()
+        }
+        return dataclasses.replace(self, columns=columns)
+
+    def refusing(self, steps: Rows, reason: str) -> Self:
+        """A copy in which the units that have any of these steps are not fitted."""
+        units = np.flatnonzero(np.logical_or.reduceat(steps, self.starts[:-1]))
+        return dataclasses.replace(
+            self, refusals=dict.fromkeys(units.tolist(), reason) | self.refusals
+        )
+
+    def largest(self, role: str) -> Float[np.ndarray, " unit"]:
+        if role not in self.columns:
+            return np.ones(len(self.labels))
+        column, firsts = self.columns[role], self.starts[:-1]
+        largest = np.maximum(
+            np.maximum.reduceat(column, firsts), -np.minimum.reduceat(column, firsts)
+        )
+        return np.where(largest > 0, largest, 1.0)
+
+    def steps_of(self, units: Units) -> Codes | slice:
+        """The positions of these units' steps, end to end."""
+        if (np.diff(units) == 1).all():
+            return slice(self.starts[units[0]], self.starts[units[-1] + 1])
+        lengths = self.starts[units + 1] - self.starts[units]
+        shift = self.starts[units] - (np.cumsum(lengths) - lengths)
+        return np.repeat(shift, lengths) + np.arange(lengths.sum())
+
+    def padded(self, units: Units, length: int) -> Steps:
+        """These units side by side. Padding repeats the last step, and neither counts nor teaches."""
+        wanted = self.starts[units, None] + np.arange(length)
+        last = self.starts[units + 1, None] - 1
+        positions = np.minimum(wanted, last)
+        columns: dict[str, Any] = {name: column[positions] for name, column in self.columns.items()}
+        for name in ("scored", "teaches", "responded"):
+            columns[name] = columns.get(name, True) & (wanted <= last)
+        return Steps(columns, self.design)
+
+    def digest(self) -> str:
+        """A SHA-256 hash of everything that a fit depends on."""
+        digest = hashlib.sha256(repr((self.design, self.labels.to_csv())).encode())
+        for name, column in sorted({"": self.starts, **self.columns}.items()):
+            digest.update(name.encode())
+            digest.update(np.ascontiguousarray(column).data)
+        return digest.hexdigest()

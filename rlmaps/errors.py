@@ -1,0 +1,32 @@
+"""The errors that rlmaps raises on purpose. The command line prints them without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class RlmapsError(ValueError):
+    """Something that the user can put right; the message says how."""
+
+
+class DataError(RlmapsError):
+    """A table that cannot be understood safely."""
+
+
+class ModelError(RlmapsError):
+    """A mistake in the definition of a model or task."""
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    """Names joined by commas, cut short after `most`."""
+    shown = [str(name) for name in names]
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
+
+
+def unknown(kind: str, name: object, known: Iterable[object]) -> RlmapsError:
+    """The error for a name that is not among the known ones, with the nearest as a hint."""
+    names = [str(each) for each in known]
+    near = difflib.get_close_matches(str(name), names, n=1)
+    hint = f" Did you mean '{near[0]}'?" if near else ""
+    choices = f"Choose from: {listing(names, 30)}." if names else "There are none."
+    return RlmapsError(f"Unknown {kind} '{name}'.{hint} {choices}")

@@ -1,0 +1,1 @@
+"""Running one-subject functions on many subjects: SIMD lanes, chunks and threads."""

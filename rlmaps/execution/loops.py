@@ -1,0 +1,55 @@
+"""A loop over steps that XLA runs in one piece.
+
+On a CPU, XLA launches a kernel for each array of each step and hands some to other threads, which
+takes up to ten times as long as the arithmetic. It spares only the tiniest loops, by marking them
+with the attribute that is set here. Results are the same without it.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jaxtyping import Array, Int
+
+Carry = TypeVar("Carry")
+
+
+def fused_loop(
+    count: Int[Array, ""],
+    body: Callable[[Array, Carry, Any], Carry],
+    carry: Carry,
+    constants: Any,
+    *,
+    plain: bool,
+) -> Carry:
+    """Repeat `carry = body(index, carry, constants)`. The body must not close over traced arrays.
+
+    Only a `plain` body, of arithmetic and gathers, can be fused.
+    """
+
+    def loop(count: Array, carry: Carry, constants: Any, body: Any = body) -> Carry:
+        return lax.fori_loop(np.int32(0), count, lambda i, now: body(i, now, constants), carry)
+
+    if not plain or jax.default_backend() != "cpu":
+        return loop(count, carry, constants)
+    if jax.__version_info__ >= (0, 12):
+        return loop(count, carry, constants, _in_one_piece(body))
+
+    # Before JAX 0.12 the mark belongs on the whole loop, and XLA aborts if an argument goes
+    # unused. So the count is made to depend on every one, in a way that never changes it.
+    def using_everything(count: Array, *arguments: Any) -> Carry:
+        firsts = (x[(0,) * x.ndim].astype(np.int32) for x in jax.tree.leaves(arguments) if x.size)
+        return loop(lax.max(count, lax.min(sum(firsts), np.int32(0))), *arguments)
+
+    return _in_one_piece(using_everything)(count, carry, constants)
+
+
+def _in_one_piece(function: Callable[..., Carry]) -> Callable[..., Carry]:
+    def marked(*arguments: Any) -> Carry:
+        with set_xla_metadata(xla_cpu_small_call="true", inlineable="false"):
+            return jax.jit(function)(*arguments)
+
+    return marked

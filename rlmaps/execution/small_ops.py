@@ -1,0 +1,123 @@
+"""Indexing, reducing and joining small arrays, rewritten as masks and elementwise arithmetic.
+
+Across lanes, XLA runs these operations one number at a time; the rewritten ones become vector
+instructions. So a model can say `values[choice]` and lose nothing. Each rule takes a primitive's
+operands and parameters, and returns None for a case that it leaves alone.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+# Masks touch every entry, so beyond this many along an axis true indexing is cheaper.
+SMALL = 32
+
+
+def _fold(combine: Callable[[Array, Array], Array]) -> Callable[..., Array | None]:
+    def reduce(x: Array, *, axes: Sequence[int], **_: Any) -> Array | None:
+        if not all(0 < x.shape[axis] <= SMALL for axis in axes):
+            return None
+        for axis in sorted(axes, reverse=True):
+            entries = (lax.index_in_dim(x, i, axis, keepdims=False) for i in range(x.shape[axis]))
+            x = functools.reduce(combine, entries)
+        return x
+
+    return reduce
+
+
+def _position(shape: Sequence[int], axis: int) -> Array:
+    return lax.broadcasted_iota(np.int32, tuple(shape), axis)
+
+
+def _dynamic_slice(x: Array, *starts: Array, slice_sizes: Sequence[int], **_: Any) -> Array | None:
+    if any(full - size >= SMALL for full, size in zip(x.shape, slice_sizes, strict=True)):
+        return None
+    for axis, (start, size) in enumerate(zip(starts, slice_sizes, strict=True)):
+        picked = lax.slice_in_dim(x, 0, size, axis=axis)
+        for i in range(1, x.shape[axis] - size + 1):
+            picked = jnp.where(start >= i, lax.slice_in_dim(x, i, i + size, axis=axis), picked)
+        x = picked
+    return x
+
+
+def _scatter(combine: Callable[[Array, Array], Array]) -> Callable[..., Array | None]:
+    def scatter(
+        x: Array, index: Array, update: Array, *, dimension_numbers: Any, mode: Any, **_: Any
+    ) -> Array | None:
+        axes = dimension_numbers.scatter_dims_to_operand_dims
+        others = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
+        one_place = index.ndim == 1 and update.shape == others
+        if not one_place or any(x.shape[axis] > SMALL for axis in axes):
+            return None
+        hits = []
+        for k, axis in enumerate(axes):
+            clips = mode == lax.GatherScatterMode.CLIP
+            place = jnp.clip(index[k], 0, x.shape[axis] - 1) if clips else index[k]
+            hits.append(_position(x.shape, axis) == place)
+        hit = functools.reduce(jnp.logical_and, hits, np.True_)
+        return jnp.where(hit, combine(x, jnp.expand_dims(update, sorted(axes))), x)
+
+    return scatter
+
+
+def _concatenate(*pieces: Array, dimension: int) -> Array | None:
+    shape = list(pieces[0].shape)
+    shape[dimension] = sum(piece.shape[dimension] for piece in pieces)
+    if not 0 < shape[dimension] <= SMALL:
+        return None
+    entries = [
+        lax.index_in_dim(piece, i, dimension)
+        for piece in pieces
+        for i in range(piece.shape[dimension])
+    ]
+    joined = jnp.broadcast_to(entries[0], shape)
+    for i, entry in enumerate(entries[1:], 1):
+        joined = jnp.where(_position(shape, dimension) == i, entry, joined)
+    return joined
+
+
+def _stack(*pieces: Array, axis: int) -> Array | None:
+    return _concatenate(*(jnp.expand_dims(piece, axis) for piece in pieces), dimension=axis)
+
+
+def _dot(
+    a: Array, b: Array, *, dimension_numbers: Any, preferred_element_type: Any, **_: Any
+) -> Array | None:
+    (of_a, of_b), (batch, _unused) = dimension_numbers
+    sizes = [a.shape[axis] for axis in of_a]
+    if batch or not 0 < math.prod(sizes) <= SMALL:
+        return None
+    dtype = preferred_element_type or a.dtype
+    a = jnp.moveaxis(a.astype(dtype), of_a, range(len(sizes)))
+    b = jnp.moveaxis(b.astype(dtype), of_b, range(len(sizes)))
+    widen = (..., *[None] * (b.ndim - len(sizes)))
+    terms = (
+        a[at][widen] * lax.expand_dims(b[at], range(a.ndim - len(sizes)))
+        for at in itertools.product(*map(range, sizes))
+    )
+    return functools.reduce(jnp.add, terms)
+
+
+REWRITES: dict[str, Callable[..., Array | None]] = {
+    "reduce_sum": _fold(lax.add),
+    "reduce_prod": _fold(lax.mul),
+    "reduce_max": _fold(lax.max),
+    "reduce_min": _fold(lax.min),
+    "reduce_or": _fold(lax.bitwise_or),
+    "reduce_and": _fold(lax.bitwise_and),
+    "dynamic_slice": _dynamic_slice,
+    "scatter": _scatter(lambda old, new: new),
+    "scatter-add": _scatter(jnp.add),
+    "scatter-sub": _scatter(jnp.subtract),
+    "scatter-mul": _scatter(jnp.multiply),
+    "concatenate": _concatenate,
+    "stack": _stack,
+    "dot_general": _dot,
+}

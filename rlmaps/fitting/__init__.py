@@ -1,0 +1,1 @@
+"""Fitting each subject: the likelihood, the optimiser, starts and uncertainty."""

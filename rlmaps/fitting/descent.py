@@ -1,0 +1,181 @@
+"""The compiled part of a fit: a few optimiser steps on blocks of lanes.
+
+A lane is one start for one unit. Its whole state is one row of a matrix, so that the host can
+drop finished lanes and refill a block by indexing.
+"""
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+from jaxtyping import Array, Float
+
+from rlmaps.core.parameter_map import ParameterMap
+from rlmaps.execution.lanes import LaneFunction
+from rlmaps.execution.loops import fused_loop
+from rlmaps.fitting.likelihood import Evaluation, Likelihood
+from rlmaps.fitting.priors import Prior
+from rlmaps.fitting.stepper import DONE, RUNNING, Best, Goal, Lane, Stepper
+
+Rows = Float[np.ndarray, "lane field"]
+
+_CPU_OPTIONS = {
+    # Otherwise XLA hands the small kernels of a step to other threads, at several times the cost.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "xla_cpu_prefer_vector_width": 512,
+}
+_BLOCKS = 8
+
+
+class Descent:
+    """Advances lanes, packed as rows. `at` holds each field's columns in such a row."""
+
+    def __init__(
+        self,
+        build: ParameterMap,
+        free: tuple[int, ...],
+        priors: tuple[Prior, ...],
+        optimizer: optax.GradientTransformation,
+        kinds: tuple[tuple[str, tuple[int, ...], np.dtype], ...],
+    ):
+        example = {name: jax.ShapeDtypeStruct((1, *shape), dtype) for name, shape, dtype in kinds}
+        self.likelihood = Likelihood(build, free, example)
+        self._free, self.stepper = free, Stepper(optimizer, priors)
+        scalar, vector = np.zeros(()), np.zeros(len(free))
+        matrix = np.zeros((len(free), len(free)))
+        goal = Goal(scalar, scalar, np.zeros(len(build.names)), vector, vector, vector, vector)
+        best = Best(vector, scalar, scalar, scalar, vector, matrix)
+        self._blank = Lane(
+            goal, best, vector, scalar, scalar, jax.eval_shape(self.stepper.init, goal, vector)
+        )
+        kinds_of_lane, structure = jax.tree.flatten(self._blank)
+        ends = np.cumsum([kind.size for kind in kinds_of_lane])
+        places = [
+            slice(end - kind.size, end) if kind.shape else end - 1
+            for kind, end in zip(kinds_of_lane, ends, strict=True)
+        ]
+        self.at: Lane = jax.tree.unflatten(structure, places)
+        self.width = int(ends[-1])
+        on_cpu = jax.default_backend() == "cpu"
+        self.block = 128 if on_cpu else 8192
+        self._jitted = jax.jit(
+            self.advance_blocks, compiler_options=_CPU_OPTIONS if on_cpu else None
+        )
+        self._compiled: dict[int, Any] = {}
+        self._compiling = threading.Lock()
+
+    def advance(
+        self, rows: Rows, columns: dict[str, Array], steps: int, tolerance: float, single: bool
+    ) -> Rows:
+        """Take up to `steps` steps in each lane, in place; with a float32 likelihood if `single`."""
+        capacity = _BLOCKS * self.block
+        for start in range(0, len(rows), capacity):
+            part = rows[start : start + capacity]
+            count = len(part)
+            if count < capacity:
+                part = np.empty((capacity, self.width))
+                part[:count], part[count : count + self.block] = rows[start:], rows[-1]
+                part[count:, self.at.status] = DONE
+            settings = np.array([-(-count // self.block), steps, tolerance, single], float)
+            result = self._program(part, columns, settings)(part, columns, settings)
+            rows[start : start + count] = np.asarray(result)[:count]
+        return rows
+
+    def _program(self, rows: Rows, columns: dict[str, Array], settings: np.ndarray) -> Any:
+        size = len(next(iter(columns.values())))
+        with self._compiling:
+            if size not in self._compiled:
+                self._compiled[size] = self._jitted.lower(rows, columns, settings).compile()
+        return self._compiled[size]
+
+    def advance_blocks(self, rows: Array, columns: dict[str, Array], settings: Array) -> Array:
+        blocks, steps, tolerance, single = settings
+
+        def one_block(index: Array, rows: Array) -> Array:
+            lanes = self._unpack(lax.dynamic_slice_in_dim(rows, index * self.block, self.block).T)
+
+            def iterate(carry: tuple[Array, Lane]) -> tuple[Array, Lane]:
+                return carry[0] + 1, self._iterate(carry[1], columns, tolerance, single > 0)
+
+            _, lanes = lax.while_loop(
+                lambda c: (c[0] < steps) & (c[1].status.min() == RUNNING), iterate, (0, lanes)
+            )
+            leaves = [x.reshape(-1, self.block).astype(float) for x in jax.tree.leaves(lanes)]
+            return lax.dynamic_update_slice_in_dim(
+                rows, jnp.concatenate(leaves).T, index * self.block, 0
+            )
+
+        return lax.fori_loop(0, blocks.astype(int), one_block, rows)
+
+    def _unpack(self, fields: Array) -> Lane:
+        return jax.tree.map(
+            lambda kind, at: fields[at].reshape(*kind.shape, self.block).astype(kind.dtype),
+            self._blank,
+            self.at,
+        )
+
+    def _iterate(
+        self, lanes: Lane, columns: dict[str, Array], tolerance: Array, single: Array
+    ) -> Lane:
+        """One step in every lane. All arrays have the lanes on their last axis."""
+
+        def evaluate(goal: Goal, point: Array, single: bool) -> Evaluation:
+            coefficients = list(goal.coefficients)
+            for i, value in zip(self._free, goal.scale * goal.knee * jnp.sinh(point), strict=True):
+                coefficients[i] = value
+            first, length = goal.first.astype(np.int32), goal.length.astype(np.int32)
+            return self.likelihood(coefficients, columns, first, length, single=single)
+
+        tolerances = jnp.full(self.block, tolerance)
+        if self.stepper.uses_information:
+            branches = [functools.partial(evaluate, single=choice) for choice in (True, False)]
+            found = lax.cond(single, *branches, lanes.goal, lanes.point)
+            one = jax.tree.map(
+                lambda x: jax.ShapeDtypeStruct(x.shape[:-1], x.dtype), (lanes, found, tolerances)
+            )
+            step = LaneFunction(self.stepper.step, *one)
+            # A loop that XLA cannot tell runs once, to have the optimiser fused as well.
+            once = (tolerance >= 0).astype(np.int32)
+            return fused_loop(
+                once,
+                lambda _, now, given: step(now, *given),
+                lanes,
+                (found, tolerances),
+                plain=step.is_plain,
+            )
+        precise = functools.partial(evaluate, single=False)
+        step = functools.partial(self.stepper.step, evaluate=_for_one_lane(precise))
+        return jax.vmap(step, -1, -1)(lanes, precise(lanes.goal, lanes.point), tolerances)
+
+
+@functools.lru_cache(maxsize=32)
+def descent_for(*arguments: Any) -> Descent:
+    """The same `Descent` for the same problem, so that it is compiled once."""
+    return Descent(*arguments)
+
+
+def _for_one_lane(
+    evaluate: Callable[[Goal, Array], Evaluation],
+) -> Callable[[Goal, Array], Evaluation]:
+    """A function of one lane that, under `vmap`, evaluates all lanes at once."""
+
+    def together(size: int, mapped: Any, *arguments: Any) -> tuple[Evaluation, Evaluation]:
+        def lanes_last(x: Array, is_mapped: bool) -> Array:
+            return jnp.moveaxis(x if is_mapped else jnp.broadcast_to(x, (size, *x.shape)), 0, -1)
+
+        found = evaluate(*jax.tree.map(lanes_last, arguments, tuple(mapped)))
+        return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), found), Evaluation(True, True, True)
+
+    @jax.custom_batching.custom_vmap
+    def alone(goal: Goal, point: Array) -> Evaluation:
+        found = evaluate(*jax.tree.map(lambda x: x[..., None], (goal, point)))
+        return jax.tree.map(lambda x: x[..., 0], found)
+
+    alone.def_vmap(together)
+    return alone

@@ -1,0 +1,117 @@
+"""The default optimiser: Fisher scoring with Levenberg-Marquardt damping, within bounds."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float
+
+from rlmaps.core.parameters import Scalar
+from rlmaps.core.transition import select
+
+Vector = Float[Array, " free"]
+Matrix = Float[Array, "free free"]
+
+
+class FisherState(NamedTuple):
+    """The best point so far, with what is known about the loss around it."""
+
+    point: Vector
+    value: Scalar
+    gradient: Vector
+    curvature: Matrix
+    damping: Scalar
+
+
+def fisher_scoring(
+    damping: float = 0.1, longest_step: float = 2.0
+) -> optax.GradientTransformationExtraArgs:
+    """Newton steps that take the Fisher information for the Hessian.
+
+    Its `update(gradient, state, point, value=, information=, bounds=)` needs one evaluation per
+    step and no line search, so a batch never waits for its slowest member. After a step that
+    made the loss worse, the next starts again from the best point with more damping.
+    """
+
+    def init(point: Any) -> FisherState:
+        return FisherState(
+            point,
+            jnp.asarray(jnp.inf),
+            jnp.zeros_like(point),
+            jnp.eye(point.size),
+            jnp.asarray(damping),
+        )
+
+    def update(
+        gradient: Any,
+        state: Any,
+        params: Any = None,
+        *,
+        value: Scalar,
+        information: Matrix,
+        bounds: tuple[Vector, Vector] = (-jnp.inf, jnp.inf),
+        **_: Any,
+    ) -> tuple[Vector, FisherState]:
+        step, gain = params - state.point, state.value - value
+        expected = -step @ (state.gradient + 0.5 * state.curvature @ step)
+        factor = jnp.where(gain > 0.6 * expected, 0.2, jnp.where(gain > 0.2 * expected, 1.0, 2.0))
+        # Near an optimum the information misses the true curvature by enough to slow the last
+        # steps to a crawl, so from there the gradients' changes refine it (Fletcher & Xu 1987).
+        refined = _bfgs(state.curvature, step, gradient - state.gradient, information)
+        curvature = jnp.where(gain < 1.0, refined, information)
+        accepted = FisherState(params, value, gradient, curvature, state.damping * factor)
+        # Damping as strong as the curvature along the failed step shortens the next one at once.
+        along = step @ state.curvature @ step / jnp.maximum(step @ step, 1e-300)
+        retry = state._replace(damping=jnp.maximum(state.damping * 4.0, along * 0.5))
+        state = select(gain > 0, accepted, retry)
+        low, high = (bound - state.point for bound in bounds)
+        damped = state.curvature + (state.damping + 1e-10) * jnp.eye(params.size)
+        step = bounded_newton_step(state.gradient, damped, low, high)
+        step = step * jnp.minimum(1, longest_step / jnp.max(jnp.abs(step), initial=1e-300))
+        return state.point + step - params, state
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _bfgs(curvature: Matrix, step: Vector, change: Vector, otherwise: Matrix) -> Matrix:
+    image = curvature @ step
+    modelled, seen = step @ image, step @ change
+    # Powell's damping keeps the matrix positive definite where the loss curves the wrong way.
+    share = jnp.where(seen > 0.2 * modelled, 1.0, 0.8 * modelled / (modelled - seen))
+    change = share * change + (1 - share) * image
+    updated = (
+        curvature + jnp.outer(change, change) / (step @ change) - jnp.outer(image, image) / modelled
+    )
+    return jnp.where(modelled > 1e-14, updated, otherwise)
+
+
+def pressed_to_bound(gradient: Vector, low: Vector, high: Vector) -> Bool[Array, " free"]:
+    """The coordinates that have no room to go downhill, given the room on each side."""
+    return jnp.where(gradient > 0, low > -1e-9, high < 1e-9)
+
+
+def bounded_newton_step(gradient: Vector, curvature: Matrix, low: Vector, high: Vector) -> Vector:
+    """A Newton step between `low` and `high`, solved again for the rest if some reach a bound."""
+    held = pressed_to_bound(gradient, low, high)
+    step = newton_step(gradient, curvature, held)
+    clipped = jnp.clip(step, low, high)
+    held = held | (clipped != step)
+    stopped = jnp.where(held, clipped, 0)
+    return jnp.clip(
+        stopped + newton_step(gradient + curvature @ stopped, curvature, held), low, high
+    )
+
+
+def newton_step(gradient: Vector, curvature: Matrix, held: Bool[Array, " free"]) -> Vector:
+    """Minimise a quadratic over the coordinates not `held`.
+
+    Gauss-Jordan elimination needs no pivoting on a positive definite matrix. Written out, it
+    vectorises across lanes, where a LAPACK call for each would cost more than the likelihood.
+    """
+    size = gradient.size
+    matrix = jnp.where(held[:, None] | held[None, :], jnp.eye(size), curvature)
+    step = jnp.where(held, 0, -gradient)
+    for k in range(size):
+        factors = (matrix[:, k] - (jnp.arange(size) == k)) / matrix[k, k]
+        matrix, step = matrix - jnp.outer(factors, matrix[k]), step - factors * step[k]
+    return step

@@ -1,0 +1,156 @@
+"""What happens in one lane after each evaluation, whichever optimiser proposes the steps.
+
+The stepper owns the bounds, the best point so far and the test of convergence.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from rlmaps.core.parameters import Scalar
+from rlmaps.core.transition import select
+from rlmaps.fitting.fisher import Vector, newton_step, pressed_to_bound
+from rlmaps.fitting.likelihood import Evaluation
+from rlmaps.fitting.priors import Prior
+
+
+class Goal(NamedTuple):
+    """What a lane fits: `length` steps from `first` on, with a point between `low` and `high`.
+
+    A free coefficient is `scale * knee * sinh(point)`. That coordinate is linear near 0, so a
+    bound there can be reached, and logarithmic beyond the knee, which straightens the ridges
+    where only a product of parameters matters.
+    """
+
+    first: Any
+    length: Any
+    coefficients: Any
+    scale: Any
+    knee: Any
+    low: Any
+    high: Any
+
+
+class Best(NamedTuple):
+    """A lane's best point. `remaining` is what a Newton step from there would gain."""
+
+    point: Any
+    loss: Any
+    loglik: Any
+    remaining: Any
+    gradient: Any
+    information: Any
+
+
+class Lane(NamedTuple):
+    goal: Goal
+    best: Best
+    point: Any
+    iterations: Any
+    status: Any
+    optimizer: Any
+
+
+RUNNING, DONE, STALLED = 0.0, 1.0, 2.0
+
+
+class Stepper:
+    """An optimiser whose `update` names `information` gets it, with `bounds`. Any other works in
+    coordinates without bounds, and gets `value`, `grad` and `value_fn` for a line search."""
+
+    def __init__(self, optimizer: optax.GradientTransformation, priors: tuple[Prior, ...]):
+        self.uses_information = "information" in inspect.signature(optimizer.update).parameters
+        self._optimizer, self._priors = optax.with_extra_args_support(optimizer), priors
+
+    def init(self, goal: Goal, point: Vector) -> Any:
+        if self.uses_information:
+            return self._optimizer.init(point)
+        free = _unfold(goal, point)
+        return free, self._optimizer.init(free)
+
+    def step(self, lane: Lane, found: Evaluation, tolerance: Scalar, evaluate: Any = None) -> Lane:
+        goal, fresh = lane.goal, lane.iterations == 0
+        loss, gradient, information = self._objective(goal, lane.point, found)
+        held = pressed_to_bound(gradient, goal.low - lane.point, goal.high - lane.point)
+        ridge = 1e-8 * jnp.eye(gradient.size)
+        remaining = jnp.abs(0.5 * gradient @ newton_step(gradient, information + ridge, held))
+        loss = jnp.where(jnp.isfinite(loss + remaining), loss, jnp.inf)
+        improved = fresh | (loss < lane.best.loss)
+        here = Best(lane.point, loss, -found.loss, remaining, gradient, information)
+        best = select(improved, here, lane.best)
+
+        state = select(fresh, self.init(goal, lane.point), lane.optimizer)
+        status = jnp.where((best.remaining < tolerance) | jnp.isinf(best.loss), DONE, RUNNING)
+        if self.uses_information:
+            extra = {"value": loss, "information": information, "bounds": (goal.low, goal.high)}
+            update, state = self._optimizer.update(gradient, state, lane.point, **extra)
+            point = jnp.clip(lane.point + update, goal.low, goal.high)
+            # At a kink, or in rounding noise, no step helps although the gradient is not 0.
+            promised = jnp.abs(best.gradient @ (lane.point - best.point))
+            status = jnp.where(~improved & (promised < 0.01 * tolerance), STALLED, status)
+        else:
+            state = self._unbounded_update(goal, *state, loss, gradient, evaluate)
+            point = _fold(goal, state[0])
+        after = Lane(goal, best, point, lane.iterations + 1, status, state)
+        return select(lane.status == RUNNING, after, lane)._replace(goal=goal)
+
+    def _objective(self, goal: Goal, point: Vector, found: Evaluation) -> Evaluation:
+        """The loss, with the priors, and its derivatives in the search coordinates."""
+        loss, gradient = found.loss, found.gradient * goal.scale
+        information = found.information * jnp.outer(goal.scale, goal.scale)
+        if self._priors:
+            multiples, low, high = (goal.knee * jnp.sinh(x) for x in (point, goal.low, goal.high))
+
+            def penalty(x: Vector) -> Scalar:
+                each = zip(self._priors, x, goal.scale, low, high, strict=True)
+                return -sum((prior.log_density(*at) for prior, *at in each), jnp.zeros(()))
+
+            # The priors are independent, so one product with the Hessian gives its diagonal.
+            ones = jnp.ones_like(point)
+            (value, change), (_, bend) = jax.jvp(jax.value_and_grad(penalty), (multiples,), (ones,))
+            loss, gradient = loss + value, gradient + change
+            information = information + jnp.eye(point.size) * jnp.maximum(bend, 0)
+        slope = goal.knee * jnp.cosh(point)
+        return Evaluation(loss, gradient * slope, information * jnp.outer(slope, slope))
+
+    def _unbounded_update(
+        self,
+        goal: Goal,
+        free: Vector,
+        state: Any,
+        loss: Scalar,
+        gradient: Vector,
+        evaluate: Callable[[Goal, Vector], Evaluation],
+    ) -> tuple[Vector, Any]:
+        @jax.custom_jvp
+        def loss_at(goal: Goal, point: Vector) -> Scalar:
+            return self._objective(goal, point, evaluate(goal, point)).loss
+
+        @loss_at.defjvp
+        def _(primals: Any, tangents: Any) -> Any:
+            there = self._objective(*primals, evaluate(*primals))
+            return there.loss, there.gradient @ tangents[1]
+
+        (gradient,) = jax.vjp(lambda x: _fold(goal, x), free)[1](gradient)
+        extra = {
+            "value": loss,
+            "grad": gradient,
+            "value_fn": lambda x: loss_at(goal, _fold(goal, x)),
+        }
+        update, state = self._optimizer.update(gradient, state, free, **extra)
+        return free + update, state
+
+
+def _fold(goal: Goal, free: Vector) -> Vector:
+    """A sine wave between the bounds: unlike a sigmoid it reaches them, with a smooth optimum."""
+    middle, half = (goal.high + goal.low) / 2, (goal.high - goal.low) / 2
+    return middle + half * jnp.sin(free / half)
+
+
+def _unfold(goal: Goal, point: Vector) -> Vector:
+    middle, half = (goal.high + goal.low) / 2, (goal.high - goal.low) / 2
+    return half * jnp.arcsin(jnp.clip((point - middle) / half, -1, 1))

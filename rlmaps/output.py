@@ -1,0 +1,128 @@
+"""Writing results whole or not at all, each with the record of how it was made."""
+
+import contextlib
+import json
+import os
+import platform
+import secrets
+from collections.abc import Iterable, Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+import rlmaps
+from rlmaps.errors import RlmapsError
+
+if TYPE_CHECKING:
+    from rlmaps.data.trials import Trials
+
+FORMAT = 1
+_ROWS_AT_ONCE = 1 << 18
+
+
+def record_of(
+    command: str, options: dict[str, Any], trials: "Trials | None" = None
+) -> dict[str, Any]:
+    versions = {name: metadata.version(name) for name in ("jax", "numpy", "optax", "pandas")}
+    record = {
+        "format": FORMAT,
+        "command": command,
+        "options": {name: value for name, value in options.items() if value is not None},
+        "versions": {"rlmaps": rlmaps.__version__, "python": platform.python_version(), **versions},
+    }
+    if trials is not None:
+        record["data"] = {"sha256": trials.digest(), "understood": trials.understood}
+    return _plain(record)
+
+
+def _plain(value: Any) -> Any:
+    """Only what strict JSON holds."""
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_plain(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    is_finite = isinstance(value, float) and np.isfinite(value)
+    return value if value is None or is_finite or isinstance(value, str | int) else str(value)
+
+
+def record_path(path: Path) -> Path:
+    return path.with_name(path.name + ".json")
+
+
+def check_destination(path: Path, inputs: Iterable[Path]) -> None:
+    """Find out before the work starts that its result could not be written, or should not be."""
+    if path.is_dir():
+        raise RlmapsError(f"{path} is a folder. Give --out the name of a file.")
+    if _is_stream(path):
+        return
+    for source in inputs:
+        for target in (path, record_path(path)):
+            in_bids = (
+                target.name.endswith("_events.tsv") and source.resolve() in target.resolve().parents
+            )
+            if target.exists() and source.exists() and (in_bids or target.samefile(source)):
+                raise RlmapsError(f"{target} is an input. Give --out another name.")
+    with _partial(path):
+        pass
+
+
+def write_table(table: pd.DataFrame, path: str | os.PathLike[str], record: dict[str, Any]) -> None:
+    path = Path(path)
+    if _is_stream(path):
+        with path.open("wb") as stream:
+            return write_csv(table, stream)
+    with _partial(path) as for_table, _partial(record_path(path)) as for_record:
+        with for_table.open("wb") as file:
+            write_csv(table, file)
+        for_record.write_text(json.dumps(record, indent=2) + "\n")
+        for_record.replace(record_path(path).resolve())
+        for_table.replace(path.resolve())
+
+
+def _is_stream(path: Path) -> bool:
+    """Such as /dev/null or a pipe, which must be written to and never replaced."""
+    return path.is_char_device() or path.is_fifo() or path.parent == Path("/dev")
+
+
+@contextlib.contextmanager
+def _partial(path: Path) -> Iterator[Path]:
+    """A file beside the destination, which is gone afterwards unless it was moved into place."""
+    partial = path.resolve().with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        partial.touch()
+        try:
+            yield partial
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise RlmapsError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def write_csv(table: pd.DataFrame, file: IO[bytes]) -> None:
+    """CSV with quotes only where needed. pandas is ten times slower; Arrow quotes all text."""
+    separator, empty = pa.scalar(",", pa.large_string()), pa.scalar("", pa.large_string())
+    file.write((",".join(_fields(pd.Series(table.columns.map(str))).to_pylist()) + "\n").encode())
+    for start in range(0, len(table), _ROWS_AT_ONCE):
+        fields = [_fields(cells) for _, cells in table.iloc[start : start + _ROWS_AT_ONCE].items()]
+        lines = pc.binary_join_element_wise(*(x.fill_null(empty) for x in fields), separator)
+        file.write(("\n".join(lines.to_pylist()) + "\n").encode())
+
+
+def _fields(cells: pd.Series) -> pa.Array:
+    if pd.api.types.is_bool_dtype(cells) or not pd.api.types.is_numeric_dtype(cells):
+        text = pa.array(cells.astype("string"), pa.large_string())
+        special = pc.match_substring_regex(text, '[",\r\n]')
+        if not pc.any(special).as_py():
+            return text
+        quote, empty = (pa.scalar(x, pa.large_string()) for x in ('"', ""))
+        quoted = pc.binary_join_element_wise(
+            quote, pc.replace_substring(text, '"', '""'), quote, empty
+        )
+        return pc.if_else(special, quoted, text)
+    return pa.array(cells, from_pandas=True).cast(pa.large_string())
