@@ -159,7 +159,7 @@ def _population(
 
 def _draw(space: Space, task: Task, count: int, seed: int) -> Coefficients:
     ranges = space.ranges(_Expected(task), 1)
-    stated = [name in space.bounds for name in space.free] & np.isfinite(ranges.high - ranges.low)
+    stated = np.isin(space.free, list(space.bounds)) & np.isfinite(ranges.high - ranges.low)
     low, high = np.where(
         stated, (ranges.low, ranges.high), (ranges.typical_low, ranges.typical_high)
     )

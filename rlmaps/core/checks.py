@@ -38,7 +38,9 @@ def call(owner: Any, method: str, *arguments: Any) -> Any:
     except RlmapsError:
         raise
     except Exception as error:
-        source = getattr(getattr(function, "__code__", None), "co_filename", None)
+        # Equinox wraps a bound method, and keeps the function as `__func__`.
+        code = getattr(getattr(function, "__func__", function), "__code__", None)
+        source = getattr(code, "co_filename", None)
         place = place_in(source, error)
         raise ModelError(f"{method_name(owner, method)} failed{place}. {explain(error)}") from error
 
@@ -59,7 +61,7 @@ def explain(error: BaseException) -> str:
 def conform(new: Any, old: Any, owner: Any, method: str) -> Any:
     """The state that a method returned, checked against the one it got and given its types."""
     shapes = [jax.tree.map(jnp.shape, state) for state in (new, old)]
-    if jax.tree.structure(new) != jax.tree.structure(old) or shapes[0] != shapes[1]:
+    if len({jax.tree.structure(new), jax.tree.structure(old)}) > 1 or shapes[0] != shapes[1]:
         raise ModelError(
             f"{method_name(owner, method)} must return a state of the shape that `init` gives, "
             f"{shapes[1]}, but returned {shapes[0]}."

@@ -28,7 +28,7 @@ class ParameterMap:
     models with the same structure are equal, so they share compiled code.
     """
 
-    def __init__(self, model: Model, design: Design):
+    def __init__(self, model: Model, design: Design) -> None:
         self.design = design
         self.declared: dict[str, Parameter] = {}
         self.given: dict[str, float] = {}

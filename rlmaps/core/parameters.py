@@ -31,6 +31,7 @@ class Parameter:
     low: float
     high: float
     typical: tuple[float, float]
+    search: tuple[float, float] | None
     prior: str | None
     fixed: float | None
     unit: Callable[[Summary], Any] | None
@@ -43,6 +44,7 @@ def parameter(
     high: float = math.inf,
     *,
     typical: tuple[float, float] | None = None,
+    search: tuple[float, float] | None = None,
     prior: str | None = None,
     fixed: float | None = None,
     unit: Callable[[Summary], Any] | None = None,
@@ -52,7 +54,8 @@ def parameter(
     """Declare a field of a model as a parameter that lies between `low` and `high`.
 
     Args:
-        typical: where most subjects lie. Fits start around it and simulations draw from it.
+        typical: where most subjects lie. Simulations draw from it.
+        search: where fits start from; by default in and well around the typical range.
         prior: a NumPyro distribution as text, such as `"Gamma(2, 0.3)"`, for MAP fits.
         fixed: the value that it keeps unless it is freed.
         unit: a function of the subject's data, such as `per_reward`. The bounds, `typical` and
@@ -65,7 +68,7 @@ def parameter(
     start, end = typical or typical_range(low, high)
     if not low <= start < end <= high or math.isinf(end - start):
         raise ModelError(f"typical={typical} must be a finite range between {low} and {high}.")
-    declared = Parameter(low, high, (start, end), prior, fixed, unit, entries, about)
+    declared = Parameter(low, high, (start, end), search, prior, fixed, unit, entries, about)
     return eqx.field(default=fixed, metadata={"parameter": declared})
 
 

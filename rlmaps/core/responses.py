@@ -81,7 +81,7 @@ class Choice(Response):
         *,
         probabilities: ArrayLike | None = None,
         available: ArrayLike | None = None,
-    ):
+    ) -> None:
         if (logits is None) == (probabilities is None):
             raise TypeError("Choice takes either logits or probabilities")
         self.from_logits = logits is not None

@@ -23,13 +23,18 @@ class Constraints(TypedDict, total=False):
 
 @dataclasses.dataclass(frozen=True)
 class Ranges:
-    """For each unit and free coefficient: its unit, and ranges in multiples of that."""
+    """For each unit and free coefficient: its unit, and ranges in multiples of that.
+
+    The search range is NaN where none is declared.
+    """
 
     scale: PerUnit
     low: PerUnit
     high: PerUnit
     typical_low: PerUnit
     typical_high: PerUnit
+    search_low: PerUnit
+    search_high: PerUnit
 
 
 class Space:
@@ -39,7 +44,9 @@ class Space:
     so one object can be simulated at its values and then fitted.
     """
 
-    def __init__(self, build: ParameterMap, constraints: Constraints, *, keep_given: bool = False):
+    def __init__(
+        self, build: ParameterMap, constraints: Constraints, *, keep_given: bool = False
+    ) -> None:
         self.build = build
         fix = self.by_entry(constraints.get("fix") or {})
         self.stated = set(fix)
@@ -77,11 +84,12 @@ class Space:
         }
 
     def ranges(self, summary: Summary, units: int) -> Ranges:
-        table = np.empty((5, units, len(self.free)))
+        table = np.empty((7, units, len(self.free)))
         for i, name in enumerate(self.free):
             declared = self.build.declared[name]
             scale = declared.unit(summary) if declared.unit else 1.0
-            low, high, (start, end) = declared.low, declared.high, declared.typical
+            span: Any = declared.low, declared.high, *declared.typical
+            low, high, start, end = span
             if name in self.bounds:
                 low, high = (bound / scale for bound in self.bounds[name])
                 start, end = np.maximum(start, low), np.minimum(end, high)
@@ -90,7 +98,9 @@ class Space:
                     np.where(start < end, a, b / scale)
                     for a, b in zip((start, end), instead, strict=True)
                 )
-            for row, values in zip(table, (scale, low, high, start, end), strict=True):
+            # Bounds of the user's own may leave out the declared place to search from.
+            search = (name not in self.bounds and declared.search) or (np.nan, np.nan)
+            for row, values in zip(table, (scale, low, high, start, end, *search), strict=True):
                 row[:, i] = values
         return Ranges(*table)
 

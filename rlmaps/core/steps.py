@@ -69,7 +69,9 @@ class Step:
     counts trials from 0 since learning last started afresh.
     """
 
-    def __init__(self, columns: Mapping[str, Any], design: Design, hidden: Collection[str] = ()):
+    def __init__(
+        self, columns: Mapping[str, Any], design: Design, hidden: Collection[str] = ()
+    ) -> None:
         self.columns, self.design, self._hidden = columns, design, hidden
 
     def without(self, hidden: Collection[str]) -> "Step":

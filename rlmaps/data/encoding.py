@@ -29,7 +29,7 @@ _FILLER_WORDS = {
 class Encoder:
     """Collects `values` for each role, with the rows where they are `absent`, and the design."""
 
-    def __init__(self, table: Table, columns: dict[str, Any], reading: Reading):
+    def __init__(self, table: Table, columns: dict[str, Any], reading: Reading) -> None:
         self.table, self.columns, self.reading = table, columns, reading
         self.values: dict[str, np.ndarray] = {}
         self.absent: dict[str, Rows] = {}

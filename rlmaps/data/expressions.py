@@ -49,7 +49,7 @@ def rows_where(table: Table, expression: str, option: str) -> Rows:
 
 
 class _Reader:
-    def __init__(self, table: Table, purpose: str):
+    def __init__(self, table: Table, purpose: str) -> None:
         self.table, self.purpose = table, purpose
         self.quoted: dict[str, str] = {}
 

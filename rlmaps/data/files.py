@@ -76,9 +76,8 @@ def _find_header(lines: list[str], path: Path) -> tuple[str, int, list[str]]:
             continue
         width = widths.most_common(1)[0][0]
         filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-        enough = max(
-            2, (max(filled[i] for i, row in enumerate(rows) if len(row) == width) + 1) // 2
-        )
+        enough = max(filled[i] for i, row in enumerate(rows) if len(row) == width) // 2 + 1
+        enough = max(enough, 2)
         top = next(
             (i for i, row in enumerate(rows) if filled[i] >= enough and lines[i][0] != "#"), None
         )

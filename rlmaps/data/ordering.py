@@ -127,7 +127,7 @@ def _returns(codes: Codes) -> Rows:
 class _Timeline:
     def __init__(
         self, table: Table, unit: Codes, sessions: list[Any], resets_at: list[Any], settled: bool
-    ):
+    ) -> None:
         self.table, self.unit, self.sessions = table, unit, sessions
         self.resets_at, self.settled = resets_at, settled
         self.blocks = [c for c in resets_at if c not in sessions] or [

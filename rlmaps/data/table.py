@@ -129,7 +129,7 @@ class Table:
             return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
         except pa.ArrowException:
             codes, labels = self.labels(column, empty)
-        numbers = [_TRUTHS.get(str(x).casefold(), as_number(x, self.decimal_comma)) for x in labels]
+        numbers = [_TRUTHS.get(str(x).casefold(), as_number(x, True)) for x in labels]
         self.refuse(
             np.array([number is None for number in numbers] + [False])[codes],
             lambda row: (

@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend.core import Literal
 from jaxtyping import Array
@@ -40,7 +40,7 @@ class _Operation(NamedTuple):
 class LaneFunction:
     """A function of one lane's arrays, as a flat list of operations that can run on many."""
 
-    def __init__(self, function: Callable[..., Any], *examples: Any):
+    def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
         self._structure = jax.tree.structure(shapes)
         self._types: list[Any] = []

@@ -43,7 +43,7 @@ class Descent:
         priors: tuple[Prior, ...],
         optimizer: optax.GradientTransformation,
         kinds: tuple[tuple[str, tuple[int, ...], np.dtype], ...],
-    ):
+    ) -> None:
         example = {name: jax.ShapeDtypeStruct((1, *shape), dtype) for name, shape, dtype in kinds}
         self.likelihood = Likelihood(build, free, example)
         self._free, self.stepper = free, Stepper(optimizer, priors)
@@ -73,7 +73,7 @@ class Descent:
     def advance(
         self, rows: Rows, columns: dict[str, Array], steps: int, tolerance: float, single: bool
     ) -> Rows:
-        """Take up to `steps` steps in each lane, in place; with a float32 likelihood if `single`."""
+        """Take up to `steps` steps in each lane, in place; in float32 if `single`."""
         capacity = _BLOCKS * self.block
         for start in range(0, len(rows), capacity):
             part = rows[start : start + capacity]
@@ -104,7 +104,9 @@ class Descent:
                 return carry[0] + 1, self._iterate(carry[1], columns, tolerance, single > 0)
 
             _, lanes = lax.while_loop(
-                lambda c: (c[0] < steps) & (c[1].status.min() == RUNNING), iterate, (0, lanes)
+                lambda c: (c[0] < steps) & (c[1].status.min() == RUNNING),
+                iterate,
+                (jnp.zeros(()), lanes),
             )
             leaves = [x.reshape(-1, self.block).astype(float) for x in jax.tree.leaves(lanes)]
             return lax.dynamic_update_slice_in_dim(
@@ -125,7 +127,7 @@ class Descent:
     ) -> Lane:
         """One step in every lane. All arrays have the lanes on their last axis."""
 
-        def evaluate(goal: Goal, point: Array, single: bool) -> Evaluation:
+        def evaluate(columns: Any, goal: Goal, point: Array, single: bool) -> Evaluation:
             coefficients = list(goal.coefficients)
             for i, value in zip(self._free, goal.scale * goal.knee * jnp.sinh(point), strict=True):
                 coefficients[i] = value
@@ -134,7 +136,7 @@ class Descent:
 
         tolerances = jnp.full(self.block, tolerance)
         if self.stepper.uses_information:
-            branches = [functools.partial(evaluate, single=choice) for choice in (True, False)]
+            branches = [functools.partial(evaluate, columns, single=x) for x in (True, False)]
             found = lax.cond(single, *branches, lanes.goal, lanes.point)
             one = jax.tree.map(
                 lambda x: jax.ShapeDtypeStruct(x.shape[:-1], x.dtype), (lanes, found, tolerances)
@@ -150,8 +152,10 @@ class Descent:
                 plain=step.is_plain,
             )
         precise = functools.partial(evaluate, single=False)
-        step = functools.partial(self.stepper.step, evaluate=_for_one_lane(precise))
-        return jax.vmap(step, -1, -1)(lanes, precise(lanes.goal, lanes.point), tolerances)
+        for_line_search = functools.partial(_for_one_lane(precise), columns)
+        return jax.vmap(functools.partial(self.stepper.step, evaluate=for_line_search), -1, -1)(
+            lanes, precise(columns, lanes.goal, lanes.point), tolerances
+        )
 
 
 @functools.lru_cache(maxsize=32)
@@ -160,21 +164,23 @@ def descent_for(*arguments: Any) -> Descent:
     return Descent(*arguments)
 
 
-def _for_one_lane(
-    evaluate: Callable[[Goal, Array], Evaluation],
-) -> Callable[[Goal, Array], Evaluation]:
-    """A function of one lane that, under `vmap`, evaluates all lanes at once."""
+def _for_one_lane(evaluate: Callable[..., Evaluation]) -> Callable[..., Evaluation]:
+    """A function of the columns and one lane that, under `vmap`, evaluates all lanes at once."""
 
-    def together(size: int, mapped: Any, *arguments: Any) -> tuple[Evaluation, Evaluation]:
+    def together(size: int, mapped: Any, columns: Any, *lane: Any) -> tuple[Evaluation, Any]:
         def lanes_last(x: Array, is_mapped: bool) -> Array:
             return jnp.moveaxis(x if is_mapped else jnp.broadcast_to(x, (size, *x.shape)), 0, -1)
 
-        found = evaluate(*jax.tree.map(lanes_last, arguments, tuple(mapped)))
-        return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), found), Evaluation(True, True, True)
+        # A branch inside a line search maps all its operands, although every lane has the same.
+        shared = jax.tree.map(lambda x, is_mapped: x[0] if is_mapped else x, columns, mapped[0])
+        found = evaluate(shared, *jax.tree.map(lanes_last, lane, tuple(mapped[1:])))
+        return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), found), jax.tree.map(
+            lambda _: True, found
+        )
 
     @jax.custom_batching.custom_vmap
-    def alone(goal: Goal, point: Array) -> Evaluation:
-        found = evaluate(*jax.tree.map(lambda x: x[..., None], (goal, point)))
+    def alone(columns: Any, goal: Goal, point: Array) -> Evaluation:
+        found = evaluate(columns, *jax.tree.map(lambda x: x[..., None], (goal, point)))
         return jax.tree.map(lambda x: x[..., 0], found)
 
     alone.def_vmap(together)

@@ -35,7 +35,7 @@ class Evaluation(NamedTuple):
 class Likelihood:
     """A model's negative log-likelihood, traced for columns like `example`."""
 
-    def __init__(self, build: ParameterMap, free: Sequence[int], example: dict[str, Any]):
+    def __init__(self, build: ParameterMap, free: Sequence[int], example: dict[str, Any]) -> None:
         self._build, self._free = build, free
         coefficients = [jax.ShapeDtypeStruct((), np.float64)] * len(build.names)
         row = {name: jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for name, x in example.items()}

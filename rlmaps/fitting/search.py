@@ -15,7 +15,7 @@ from rlmaps.core.space import PerUnit, Ranges
 from rlmaps.data.trials import Trials, Units
 from rlmaps.execution.chunks import power_of_two
 from rlmaps.fitting.descent import Descent, Rows
-from rlmaps.fitting.starts import followers, scatter, scouts_per_start
+from rlmaps.fitting.starts import followers, scatter, scouting_steps, scouts_per_start
 from rlmaps.fitting.stepper import DONE, RUNNING, STALLED
 
 Columns = dict[str, Array]
@@ -26,6 +26,7 @@ _LANES_AT_ONCE = 1 << 15
 _ROUGH, _FINE, _CONVERGED = 1e-4, 1e-9, 1e-3
 _BEYOND_TYPICAL = 2.5
 _FARTHEST = 25.0
+_FOLLOWING = 0.4
 _AT_BOUND = 1e-7
 # Exactly on a bound a model may divide by 0, or take the wrong side of a kink.
 _ROUGH_INSET, _FINE_INSET = 3e-6, 1e-11
@@ -96,14 +97,14 @@ class Search:
         """Each unit's best lane."""
         at, best = self.descent.at, np.empty_like(goals)
         knee = goals[:, at.goal.knee]
-        start, end = (
-            np.arcsinh(x[units] / knee) for x in (self.ranges.typical_low, self.ranges.typical_high)
-        )
-        bounds = goals[:, at.goal.low], goals[:, at.goal.high]
-        low, high = (
-            np.clip(start - _BEYOND_TYPICAL, *bounds),
-            np.clip(end + _BEYOND_TYPICAL, *bounds),
-        )
+
+        def edge(declared: PerUnit, typical: PerUnit, beyond: float) -> PerUnit:
+            stated, usual = (np.arcsinh(x[units] / knee) for x in (declared, typical))
+            chosen = np.where(np.isnan(stated), usual + beyond, stated)
+            return np.clip(chosen, goals[:, at.goal.low], goals[:, at.goal.high])
+
+        low = edge(self.ranges.search_low, self.ranges.typical_low, -_BEYOND_TYPICAL)
+        high = edge(self.ranges.search_high, self.ranges.typical_high, _BEYOND_TYPICAL)
         counts = self.starts * scouts_per_start(knee.shape[1], self.trials.lengths[units])
         for count in np.unique(counts):
             alike = np.flatnonzero(counts == count)
@@ -123,17 +124,17 @@ class Search:
         at = self.descent.at
         field = np.arange(len(rows)).reshape(-1, count)
         winners, racing = field[:, 0].copy(), np.arange(len(field))
-        taken = 0
+        taken, dimensions = 0, rows[0, at.point].size
         while len(racing) and taken < self.max_iterations:
             scouting = field.shape[1] > self.starts
-            steps = self._round(taken, min(rows[0, at.point].size, 3) if scouting else 2)
+            steps = self._round(taken, scouting_steps(dimensions, taken) if scouting else 2)
             active = field[rows[field, at.status] == RUNNING]
             rows[active] = self.descent.advance(rows[active], columns, steps, _ROUGH, single)
             taken += steps
             field = _sorted_by(rows[field, at.best.loss], field)
             winners[racing] = field[:, 0]
             # A lane close behind a better one would only find the same optimum again.
-            dropped = followers(rows[field, at.best.point], 0.7 if scouting else 0.4)
+            dropped = followers(rows[field, at.best.point], _FOLLOWING)
             loss = rows[field, at.best.loss]
             dropped |= loss > loss[:, :1] + 3 + 10 * rows[field, at.best.remaining]
             rows[field[dropped], at.status] = DONE

@@ -23,6 +23,11 @@ def scouts_per_start(dimensions: int, lengths: Units) -> Units:
     return np.round(np.minimum(2.3 ** max(dimensions - 1, 0), affordable)).astype(int)
 
 
+def scouting_steps(dimensions: int, taken: int) -> int:
+    """Steps until the next cull. With many parameters, early losses say little about late ones."""
+    return min(dimensions, 4) if taken else min(dimensions, 6)
+
+
 def scatter(low: PerUnit, high: PerUnit, count: int, seed: int, on_faces: bool) -> Scouts:
     """The same evenly spread points (Roberts's sequence) in each unit's box.
 

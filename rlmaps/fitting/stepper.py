@@ -62,7 +62,7 @@ class Stepper:
     """An optimiser whose `update` names `information` gets it, with `bounds`. Any other works in
     coordinates without bounds, and gets `value`, `grad` and `value_fn` for a line search."""
 
-    def __init__(self, optimizer: optax.GradientTransformation, priors: tuple[Prior, ...]):
+    def __init__(self, optimizer: optax.GradientTransformation, priors: tuple[Prior, ...]) -> None:
         self.uses_information = "information" in inspect.signature(optimizer.update).parameters
         self._optimizer, self._priors = optax.with_extra_args_support(optimizer), priors
 

@@ -70,6 +70,8 @@ class ValueLearner(Model):
         0,
         100,
         typical=(1, 10),
+        # Searches find their way down from a steep softmax, but rarely up to its narrow optima.
+        search=(10, 100),
         prior="Gamma(1.5, 0.15)",
         unit=per_reward,
         about="how strongly values decide the choice",

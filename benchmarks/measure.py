@@ -1,0 +1,47 @@
+"""What every benchmark needs: the machine's description, timers and a list of targets."""
+
+import platform
+import time
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rlmaps.execution.chunks import thread_count
+
+Result = TypeVar("Result")
+
+
+def machine() -> str:
+    info = Path("/proc/cpuinfo")
+    names = [x for x in info.read_text().splitlines() if "model name" in x] if info.exists() else []
+    processor = names[0].split(":")[1].strip() if names else platform.processor()
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("jax", "scipy"))
+    return (
+        f"{processor}, {thread_count(None)} cores, Python {platform.python_version()}, {versions}"
+    )
+
+
+def cpu_seconds(
+    work: Callable[..., Result], *arguments: Any, **keywords: Any
+) -> tuple[float, Result]:
+    """CPU time, summed over all threads, so that using more cores earns nothing."""
+    start = time.process_time()
+    result = work(*arguments, **keywords)
+    return time.process_time() - start, result
+
+
+class Targets:
+    """Prints each target with its verdict, and exits non-zero if one was missed."""
+
+    def __init__(self) -> None:
+        self._lines: list[tuple[bool, str]] = []
+
+    def check(self, met: bool, text: str) -> None:
+        self._lines.append((met, text))
+
+    def finish(self) -> None:
+        print()
+        for met, text in self._lines:
+            print("met   " if met else "MISSED", text)
+        raise SystemExit(not all(met for met, _ in self._lines))
