@@ -74,7 +74,8 @@ def scale(folder: Path, targets: Targets) -> None:
         trials[["subject", "trial", "choice", "reward"]].to_pickle(path)
         found = results[subjects, cores] = fit_on(cores, path)
         print(
-            f"| {subjects:,} | {cores} | {found['seconds']:.2f} | {found['data']:.0f} | {found['added']:.0f} |"
+            f"| {subjects:,} | {cores} | {found['seconds']:.2f} | {found['data']:.0f} | "
+            f"{found['added']:.0f} |"
         )
     one, small, large = results.values()
     speedup, growth = one["seconds"] / small["seconds"], large["seconds"] / small["seconds"]

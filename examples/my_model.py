@@ -1,4 +1,4 @@
-"""A learning rule of your own: rlmaps fit examples/my_model.py:Fictive examples/simulated_mice.csv"""
+"""Your own learning rule: rlmaps fit examples/my_model.py:Fictive examples/simulated_mice.csv"""
 
 import jax.numpy as jnp
 

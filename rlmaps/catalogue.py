@@ -9,7 +9,7 @@ import sys
 import types
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -22,12 +22,12 @@ from rlmaps.core.model import Model, response_of
 from rlmaps.core.parameters import declarations
 from rlmaps.core.parts import Part, WithParts
 from rlmaps.core.task import Task
-from rlmaps.data.options import ReadOptions
+from rlmaps.data.options import TableOptions
 from rlmaps.data.table import as_number
 from rlmaps.errors import ModelError, RlmapsError, listing, unknown
 
 ModelLike = str | Model | type[Model]
-TaskLike = str | os.PathLike[str] | pd.DataFrame | Task | type[Task]
+TaskLike: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Task | type[Task]
 Kind = TypeVar("Kind")
 
 _IN_FILE = re.compile(r"(.+\.py)(?::(\w*))?")
@@ -80,7 +80,7 @@ def _named(name: str, built_in: Mapping[str, tuple[Kind, str]], kind: type[Kind]
     return built_in[name][0]
 
 
-def find_task(given: TaskLike, settings: Mapping[str, Any], reading: ReadOptions) -> Task:
+def find_task(given: TaskLike, settings: Mapping[str, Any], reading: TableOptions) -> Task:
     named: Any = given
     if isinstance(given, str) and (given in TASKS or _IN_FILE.fullmatch(given)):
         named = TASKS.get(given) or _from_file(given, Task)
@@ -134,8 +134,8 @@ def _instance(given: Any, kind: Any, **fields: Any) -> Any:
             return given(**fields)
         except TypeError as error:
             raise ModelError(
-                f"Cannot create {given.__name__}: {error}. It needs every method of rl.{kind.__name__}, "
-                "and a default or rl.parameter(...) for every field."
+                f"Cannot create {given.__name__}: {error}. It needs every method of "
+                f"rl.{kind.__name__}, and a default or rl.parameter(...) for every field."
             ) from error
     if not isinstance(given, kind):
         raise ModelError(

@@ -21,7 +21,7 @@ from rlmaps.core.space import Constraints, Space
 from rlmaps.core.steps import MARKS, MOST_STEPS, Design
 from rlmaps.core.task import Task
 from rlmaps.data.files import Source
-from rlmaps.data.options import ReadOptions
+from rlmaps.data.options import TableOptions
 from rlmaps.data.parameter_table import TRUE, read_parameters
 from rlmaps.errors import ModelError, RlmapsError
 from rlmaps.execution.chunks import at_least, power_of_two, run_chunks, tell, thread_count
@@ -50,7 +50,7 @@ def simulate(
     seed: int = 0,
     threads: int | None = None,
     quiet: bool = False,
-    **reading: Unpack[ReadOptions],
+    **reading: Unpack[TableOptions],
 ) -> pd.DataFrame:
     """A table of simulated trials that `fit` takes as it is, with `true_<parameter>` columns.
 
@@ -180,7 +180,8 @@ def _simulate_chunk(
     lanes = np.resize(subjects, min(_LANES, max(power_of_two(len(coefficients)), 32)))
     given = build, task, jnp.asarray(coefficients[lanes]), jnp.asarray(schedules[lanes])
     length = -(-trials // -(-trials // _BLOCK))
-    episodes, blocks = _begin(*given, jnp.asarray(lanes), jax.random.key(seed)), []
+    episodes = _begin(*given, jnp.asarray(lanes), jax.random.key(seed))
+    blocks: list[dict[str, np.ndarray]] = []
     while not np.asarray(episodes.done).all():
         if len(blocks) * length >= MOST_STEPS:
             raise ModelError(

@@ -111,7 +111,7 @@ def _keep_compiled_code() -> None:
     """Later runs reuse compiled code. JAX's own variables move or turn off the cache."""
     import jax
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
         try:
             (home / "rlmaps").mkdir(parents=True, exist_ok=True)

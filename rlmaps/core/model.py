@@ -35,6 +35,9 @@ class Role:
     source: str | None = None
 
 
+Roles = tuple[str | Role, ...]
+
+
 def as_role(role: str | Role) -> Role:
     return Role(role) if isinstance(role, str) else role
 
@@ -46,9 +49,9 @@ class Model(eqx.Module):
     responds, `response` is what `predict` gives the distribution of, and `outcomes` follow it.
     """
 
-    cues: ClassVar[tuple[str | Role, ...]] = (Role("stimulus", optional=True),)
+    cues: ClassVar[Roles] = (Role("stimulus", optional=True),)
     response: ClassVar[str | Role] = "choice"
-    outcomes: ClassVar[tuple[str | Role, ...]] = ("reward",)
+    outcomes: ClassVar[Roles] = ("reward",)
     learns_without_response: ClassVar[bool] = False
     learns_across_sessions: ClassVar[bool] = False
 

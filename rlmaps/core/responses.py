@@ -96,7 +96,7 @@ class Choice(Response):
     def mixed_with(self, probabilities: ArrayLike, share: ArrayLike) -> "Choice":
         """Follow other probabilities, over the same actions on offer, on a share of the trials."""
         mixed = (1 - share) * self.probabilities + share * probabilities
-        return _Mixture(probabilities=mixed, available=self.available)
+        return _Mixture(probabilities=mixed, available=self.available)  # type: ignore[call-arg]
 
     @property
     def logits(self) -> Float[Array, " action"]:

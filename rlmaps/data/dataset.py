@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 import pandas as pd
@@ -38,7 +38,7 @@ class Dataset:
         return f"Dataset({len(self.frame):,} rows; columns {listing(self.frame.columns)})"
 
 
-Data = Source | Dataset
+Data: TypeAlias = Source | Dataset
 
 
 def read(data: Data, **options: Unpack[ReadOptions]) -> Dataset:
@@ -113,8 +113,8 @@ def _refuse_long(order: Order) -> None:
     lengths = np.diff(order.starts)
     if lengths.max() > MOST_STEPS:
         raise DataError(
-            f"Subject {order.labels.iloc[lengths.argmax(), 0]} has {lengths.max():,} trials, and the "
-            f"limit is {MOST_STEPS:,}. Check --column subject=NAME, or fit --by session."
+            f"Subject {order.labels.iloc[lengths.argmax(), 0]} has {lengths.max():,} trials, and "
+            f"the limit is {MOST_STEPS:,}. Check --column subject=NAME, or fit --by session."
         )
 
 

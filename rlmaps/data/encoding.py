@@ -185,8 +185,8 @@ class Encoder:
             ~available[np.arange(len(codes)), choice] & ~absent,
             lambda row: (
                 f"the choice '{actions[choice[row]]}' is not among those in "
-                f"'{self.columns['available']}': {listing(offers[codes[row]])}. List the actions on "
-                "offer as in 1+3, or say --column available=none."
+                f"'{self.columns['available']}': {listing(offers[codes[row]])}. List the actions "
+                "on offer as in 1+3, or say --column available=none."
             ),
         )
         # The filler for a missed choice must be possible too, or its gradient would be NaN.
@@ -225,9 +225,9 @@ class Encoder:
         for i, label in enumerate(labels):
             if (usual := spelling.setdefault(str(label).casefold(), label)) != label:
                 raise DataError(
-                    f"At {self.table.place(int(np.argmax(codes == i)))}: '{column}' is '{label}', and "
-                    f"elsewhere '{usual}'. If they are one action, say --recode {label}={usual}; "
-                    "if two, list all actions with --actions."
+                    f"At {self.table.place(int(np.argmax(codes == i)))}: '{column}' is '{label}', "
+                    f"and elsewhere '{usual}'. If they are one action, say --recode "
+                    f"{label}={usual}; if two, list all actions with --actions."
                 )
 
 

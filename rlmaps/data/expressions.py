@@ -15,7 +15,7 @@ import numpy as np
 from rlmaps.data.table import EMPTY, Rows, Table, as_number
 from rlmaps.errors import DataError
 
-_OPERATORS = {
+_OPERATORS: dict[type, Any] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
     ast.Lt: operator.lt,

@@ -8,6 +8,7 @@ import itertools
 import os
 import re
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ import pyarrow.csv
 from rlmaps.data.table import Table, natural_key
 from rlmaps.errors import DataError, listing
 
-Source = str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 _DELIMITERS = "\t;,| "
 _SAMPLE_LINES = 60

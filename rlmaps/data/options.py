@@ -7,8 +7,8 @@ from typing import Any, TypedDict
 Names = str | Sequence[str]
 
 
-class ReadOptions(TypedDict, total=False):
-    """The keywords of `read`, which every function that takes data accepts too."""
+class TableOptions(TypedDict, total=False):
+    """The keywords of `read` that apply to a single table."""
 
     columns: Mapping[str, str | None]
     by: Names
@@ -19,6 +19,11 @@ class ReadOptions(TypedDict, total=False):
     where: Names
     unscored: Names
     no_feedback: Names
+
+
+class ReadOptions(TableOptions, total=False):
+    """The keywords of `read`, which every function that takes data accepts too."""
+
     task: str
 
 
@@ -47,7 +52,7 @@ class Reading:
     no_feedback: tuple[str, ...]
 
     @classmethod
-    def of(cls, options: ReadOptions) -> "Reading":
+    def of(cls, options: TableOptions) -> "Reading":
         given: dict[str, Any] = dict(options)
         for name in given.keys() - ReadOptions.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument '{name}'")

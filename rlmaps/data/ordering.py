@@ -151,8 +151,9 @@ class _Timeline:
             for block in self.blocks:
                 if (changes(self.table.labels(block)[0]) & ~changes(group)).any():
                     raise DataError(
-                        f"The table has a '{block}' column and no trial numbers, so it does not show "
-                        f"whether learning carries across blocks. {advice.replace('COLUMN', block)}"
+                        f"The table has a '{block}' column and no trial numbers, so it does not "
+                        "show whether learning carries across blocks. "
+                        f"{advice.replace('COLUMN', block)}"
                     )
         rows = _sort(self.unit)[0]
         return rows if _returns(take(group, rows)).any() else _sort(group)[0]
@@ -210,9 +211,10 @@ class _Timeline:
                 "if they do not give the order, say --column trial=none."
             )
         return DataError(
-            f"{problem} The repeats differ in {listing(telling)}. If trial numbers restart there, say "
-            f"--reset-at {telling[0]} for learning that starts afresh, --by {telling[0]} for separate "
-            f"parameters, or --column session={telling[0]} --reset-at none for learning that carries on."
+            f"{problem} The repeats differ in {listing(telling)}. If trial numbers restart there, "
+            f"say --reset-at {telling[0]} for learning that starts afresh, --by {telling[0]} for "
+            f"separate parameters, or --column session={telling[0]} --reset-at none for learning "
+            "that carries on."
         )
 
     def times(self, column: Any) -> np.ndarray:
@@ -269,7 +271,7 @@ def _times_of(labels: list[Any], column: Any, matters: bool) -> list[Any] | None
     possible = [r for r in readings if all(date[1] <= 12 for date in r)]
     if len({tuple(sorted(range(len(r)), key=r.__getitem__)) for r in possible}) != 1:
         raise DataError(
-            f"The dates in '{column}', such as {texts[0]}, sort differently if the day or the month "
-            "comes first. Write them as year-month-day."
+            f"The dates in '{column}', such as {texts[0]}, sort differently if the day or the "
+            "month comes first. Write them as year-month-day."
         )
     return possible[0]

@@ -46,7 +46,8 @@ class ParameterTable:
             others = [name for name in self.labels.columns if name not in (subject, *names)]
             remedy = f"Add --by {others[0]}, as in the fit." if others else "Keep one."
             raise DataError(
-                f"The parameters have several rows for {' '.join(own[own.duplicated()][0])}. {remedy}"
+                f"The parameters have several rows for {' '.join(own[own.duplicated()][0])}. "
+                f"{remedy}"
             )
         wanted = pd.MultiIndex.from_frame(units[names].astype(str))
         rows = own.get_indexer(wanted)
@@ -72,8 +73,9 @@ def read_parameters(source: Source, space: Space) -> ParameterTable:
     absent = [name for name in space.free if prefix + name not in present]
     if absent or set(held) - set(names):
         raise DataError(
-            f"The model has the parameters {listing(space.reported)}, but the table of parameters has "
-            f"{listing(held or present)}. Use the model that was fitted, or --fix what the table lacks."
+            f"The model has the parameters {listing(space.reported)}, but the table of parameters "
+            f"has {listing(held or present)}. Use the model that was fitted, or --fix what the "
+            "table lacks."
         )
     coefficients = space.coefficients(np.zeros((len(table), len(space.free))))
     for i, name in enumerate(names):

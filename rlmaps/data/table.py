@@ -134,7 +134,8 @@ class Table:
             np.array([number is None for number in numbers] + [False])[codes],
             lambda row: (
                 f"'{column}' is '{labels[codes[row]]}', where a number is expected. "
-                f"If that stands for no value, say so with --missing '{column}={labels[codes[row]]}'."
+                "If that stands for no value, say so with --missing "
+                f"'{column}={labels[codes[row]]}'."
             ),
         )
         self._refuse_thousands(column, codes, labels)
@@ -150,7 +151,8 @@ class Table:
                 commas[codes],
                 lambda row: (
                     f"the comma in '{column}' = '{labels[codes[row]]}' could mark decimals "
-                    "or thousands. Save the column without thousands separators, or with decimal points."
+                    "or thousands. Save the column without thousands separators, or with decimal "
+                    "points."
                 ),
             )
 

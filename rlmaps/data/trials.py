@@ -95,7 +95,7 @@ class Trials:
         return np.repeat(shift, lengths) + np.arange(lengths.sum())
 
     def padded(self, units: Units, length: int) -> Steps:
-        """These units side by side. Padding repeats the last step, and neither counts nor teaches."""
+        """These units side by side. Padding repeats the last step, unscored and untaught."""
         wanted = self.starts[units, None] + np.arange(length)
         last = self.starts[units + 1, None] - 1
         positions = np.minimum(wanted, last)

@@ -152,7 +152,7 @@ class LaneFunction:
     def _worth_storing(self) -> set[int]:
         """Intermediates that take long to compute and are read often. XLA would compute them anew
         for every reading, which makes a chain of reductions exponentially slow."""
-        reads: dict[int, float] = collections.Counter(self._outputs)
+        reads: Any = collections.Counter(self._outputs)
         for operation in reversed(self._operations):
             output = operation.outputs[0]
             times = reads[output] if operation.primitive.name in _RESHAPES else 1

@@ -61,7 +61,7 @@ def _scatter(combine: Callable[[Array, Array], Array]) -> Callable[..., Array | 
             clips = mode == lax.GatherScatterMode.CLIP
             place = jnp.clip(index[k], 0, x.shape[axis] - 1) if clips else index[k]
             hits.append(_position(x.shape, axis) == place)
-        hit = functools.reduce(jnp.logical_and, hits, np.True_)
+        hit = functools.reduce(jnp.logical_and, hits, jnp.asarray(True))
         return jnp.where(hit, combine(x, jnp.expand_dims(update, sorted(axes))), x)
 
     return scatter
@@ -105,7 +105,7 @@ def _dot(
     return functools.reduce(jnp.add, terms)
 
 
-REWRITES: dict[str, Callable[..., Array | None]] = {
+REWRITES: dict[str, Any] = {
     "reduce_sum": _fold(lax.add),
     "reduce_prod": _fold(lax.mul),
     "reduce_max": _fold(lax.max),

@@ -178,7 +178,9 @@ def _for_one_lane(evaluate: Callable[..., Evaluation]) -> Callable[..., Evaluati
             lambda _: True, found
         )
 
+    # `jit` keeps constants inside, where such a branch cannot map them.
     @jax.custom_batching.custom_vmap
+    @jax.jit
     def alone(columns: Any, goal: Goal, point: Array) -> Evaluation:
         found = evaluate(columns, *jax.tree.map(lambda x: x[..., None], (goal, point)))
         return jax.tree.map(lambda x: x[..., 0], found)

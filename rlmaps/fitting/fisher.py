@@ -49,7 +49,7 @@ def fisher_scoring(
         *,
         value: Scalar,
         information: Matrix,
-        bounds: tuple[Vector, Vector] = (-jnp.inf, jnp.inf),
+        bounds: tuple[Vector | float, Vector | float] = (-jnp.inf, jnp.inf),
         **_: Any,
     ) -> tuple[Vector, FisherState]:
         step, gain = params - state.point, state.value - value

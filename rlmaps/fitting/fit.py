@@ -204,6 +204,8 @@ def _table(space: Space, trials: Trials, results: dict[str, np.ndarray]) -> pd.D
     for unit, reason in trials.refusals.items():
         results["flags"][unit] = f"not fitted: {reason}"
     columns: dict[str, Any] = {}
+    value: Any
+    error: Any
     for name in space.reported:
         if name in space.fixed:
             value, error = space.fixed[name], np.nan

@@ -145,7 +145,7 @@ class Likelihood:
         n = self._n_state
         counts = real & row.get("scored", True)
 
-        def counted(x: Array) -> Array:
+        def counted(x: Array | float) -> Array:
             return jnp.where(counts, x, 0.0)
 
         terms = [-counted(outputs[n]), *(-counted(change.get(n, 0.0)) for change in changes)]
@@ -157,8 +157,8 @@ class Likelihood:
             for b in plain[i:]:
                 products = [jnp.sum(x * b[k]) for k, x in weighted.items() if k in b]
                 terms.append(functools.reduce(jnp.add, products) if products else jnp.zeros(()))
-        of_state = [{k: x for k, x in change.items() if k < n} for change in changes]
-        return outputs[:n], of_state, terms
+        carried = [{k: x for k, x in change.items() if k < n} for change in changes]
+        return outputs[:n], carried, terms
 
 
 def _take_lanes(column: Array, rows: Int[Array, " lane"]) -> Array:

@@ -19,7 +19,7 @@ def scouts_per_start(dimensions: int, lengths: Units) -> Units:
     The count depends on nothing but a unit's own length, so other units cannot change its fit.
     """
     rounded = 2 ** (np.round(2 * np.log2(lengths / 200)) / 2)
-    affordable = np.clip(32 * rounded**-0.7, 4, 64)
+    affordable = np.clip(20 * rounded**-0.7, 4, 64)
     return np.round(np.minimum(2.3 ** max(dimensions - 1, 0), affordable)).astype(int)
 
 

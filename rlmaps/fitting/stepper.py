@@ -93,7 +93,7 @@ class Stepper:
             promised = jnp.abs(best.gradient @ (lane.point - best.point))
             status = jnp.where(~improved & (promised < 0.01 * tolerance), STALLED, status)
         else:
-            state = self._unbounded_update(goal, *state, loss, gradient, evaluate)
+            state = self._unbounded_update(goal, state[0], state[1], loss, gradient, evaluate)
             point = _fold(goal, state[0])
         after = Lane(goal, best, point, lane.iterations + 1, status, state)
         return select(lane.status == RUNNING, after, lane)._replace(goal=goal)
@@ -132,7 +132,7 @@ class Stepper:
 
         @loss_at.defjvp
         def _(primals: Any, tangents: Any) -> Any:
-            there = self._objective(*primals, evaluate(*primals))
+            there = self._objective(primals[0], primals[1], evaluate(*primals))
             return there.loss, there.gradient @ tangents[1]
 
         (gradient,) = jax.vjp(lambda x: _fold(goal, x), free)[1](gradient)

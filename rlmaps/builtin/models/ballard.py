@@ -2,13 +2,13 @@
 
 import abc
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rlmaps.core.model import Model, Role
+from rlmaps.core.model import Model, Role, Roles
 from rlmaps.core.parameters import Scalar, parameter, per_reward
 from rlmaps.core.responses import Normal
 from rlmaps.core.steps import Design, Step
@@ -35,7 +35,7 @@ class ReactionTimeModel(Model):
         0.001, typical=(0.5, 1), prior="LogNormal(0, 1)", about="standard deviation of rt_z"
     )
 
-    cues = ()
+    cues: ClassVar[Roles] = ()
     response = Role("rt_z", source="rt")
     learns_without_response = True
 
@@ -89,7 +89,7 @@ class ValueModel(ReactionTimeModel):
         typical=(-3, -0.5), prior="Normal(0, 5)", unit=per_reward, about="change in rt_z with value"
     )
 
-    cues = ("stimulus",)
+    cues: ClassVar[Roles] = ("stimulus",)
 
     @abc.abstractmethod
     def reads(self, design: Design) -> Float[np.ndarray, "stimulus entry"]:

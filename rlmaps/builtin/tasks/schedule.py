@@ -17,7 +17,7 @@ from rlmaps.data import ordering, roles
 from rlmaps.data.dataset import read, select_rows
 from rlmaps.data.encoding import Encoder
 from rlmaps.data.files import Source
-from rlmaps.data.options import Reading, ReadOptions
+from rlmaps.data.options import Reading, TableOptions
 from rlmaps.data.table import Table, as_number
 from rlmaps.errors import DataError
 
@@ -73,7 +73,7 @@ class Schedule(Task):
         return row + ~done, {"reward": jnp.asarray(self.rewards)[at] * pays, "done": done}
 
 
-def read_schedule(source: Source, options: ReadOptions) -> Schedule:
+def read_schedule(source: Source, options: TableOptions) -> Schedule:
     reading = Reading.of(options)
     table = select_rows(read(source, **options).table, reading)
     per_action = _per_action_columns(table)
@@ -152,7 +152,8 @@ def _recorded_payoffs(encoder: Encoder) -> tuple[np.ndarray, np.ndarray]:
     for name in values.keys() & {role.name for role in _RECORDED}:
         encoder.table.refuse(
             encoder.absent[name],
-            f"'{encoder.columns[name]}' is empty, so the payoffs are unknown. Leave such rows out with --where.",
+            f"'{encoder.columns[name]}' is empty, so the payoffs are unknown. Leave such rows out "
+            "with --where.",
         )
     rewards = values["reward"][:, None]
     if chooses:
