@@ -50,10 +50,12 @@ def written(tmp_path):
     [
         {},
         {
-            "update": "values.at[step.choice].add(self.learning_rate * (step.reward - values[step.choice]))"
+            "update": "values.at[step.choice].add("
+            "self.learning_rate * (step.reward - values[step.choice]))"
         },
         {
-            "predict": "rl.Choice(probabilities=jnp.exp(self.inverse_temperature * (values - jnp.sort(values)[-1])))"
+            "predict": "rl.Choice(probabilities=jnp.exp("
+            "self.inverse_temperature * (values - jnp.sort(values)[-1])))"
         },
     ],
     ids=["masks", "indexing", "probabilities"],
