@@ -39,7 +39,7 @@ def measure_fit(path: str) -> None:
     finished.set()
     watcher.join()
     seconds = []
-    for _ in range(5):
+    for _ in range(5 if len(trials) < 1e7 else 1):
         start = time.perf_counter()
         rl.fit("delta", trials, quiet=True)
         seconds.append(time.perf_counter() - start)
@@ -57,7 +57,7 @@ def fit_on(cores: int, path: Path) -> dict[str, float]:
     return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
 
 
-def wall_seconds(arguments: list[str], folder: Path) -> float:
+def command_seconds(arguments: list[str], folder: Path) -> float:
     start, environment = time.perf_counter(), os.environ | {"XDG_CACHE_HOME": str(folder)}
     subprocess.run(
         [sys.executable, *arguments], check=True, capture_output=True, cwd=folder, env=environment
@@ -66,13 +66,18 @@ def wall_seconds(arguments: list[str], folder: Path) -> float:
 
 
 def scale(folder: Path, targets: Targets) -> None:
-    results = {}
+    results, paths = {}, {}
     print("| Data sets | Cores | Seconds | Table, MB | Added by the fit, MB |\n" + "|---" * 5 + "|")
     for subjects, cores in ((10_000, 1), (10_000, 2), (100_000, 2)):
         path = folder / f"{subjects}.pickle"
         trials = rl.simulate("delta", "reversal", subjects=subjects, quiet=True)
         trials[["subject", "trial", "choice", "reward"]].to_pickle(path)
-        found = results[subjects, cores] = fit_on(cores, path)
+        paths[subjects, cores] = path
+    # Taking turns spreads the machine's slow spells over all cases.
+    rounds = [{case: fit_on(case[1], path) for case, path in paths.items()} for _ in range(3)]
+    for subjects, cores in paths:
+        each = [one[subjects, cores] for one in rounds]
+        found = results[subjects, cores] = min(each, key=lambda found: found["seconds"])
         print(
             f"| {subjects:,} | {cores} | {found['seconds']:.2f} | {found['data']:.0f} | "
             f"{found['added']:.0f} |"
@@ -98,10 +103,10 @@ def commands(folder: Path) -> None:
         "latents delta trials.csv --parameters fits.csv --out latents.csv",
         "--help",
     ):
-        first, *later = (wall_seconds(["-m", "rlmaps", *command.split()], folder) for _ in range(4))
+        first, *later = (command_seconds(["-m", "rlmaps", *command.split()], folder) for _ in range(4))
         print(f"| `rlmaps {command}` | {first:.2f} | {statistics.median(later):.2f} |")
     imports = statistics.median(
-        wall_seconds(["-c", "import jax.numpy, pandas"], folder) for _ in range(3)
+        command_seconds(["-c", "import jax.numpy, pandas"], folder) for _ in range(3)
     )
     print(f'| `python -c "import jax.numpy, pandas"` | | {imports:.2f} |')
 

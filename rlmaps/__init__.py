@@ -7,6 +7,14 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `rlmaps --help` need not wait for JAX.
 _HOMES = {
+    "analysis.anova": ("anova",),
+    "analysis.comparison": ("compare",),
+    "analysis.groups": ("groups",),
+    "analysis.intervals": ("intervals",),
+    "analysis.power": ("power",),
+    "analysis.predictive": ("check",),
+    "analysis.recovery": ("recover",),
+    "analysis.selection": ("select_models",),
     "catalogue": ("model", "task"),
     "core.model": ("Model", "Role"),
     "core.parameters": ("Scalar", "in_rewards", "parameter", "per_reward"),
@@ -22,12 +30,23 @@ _HOMES = {
     "errors": ("DataError", "ModelError", "RlmapsError"),
     "fitting.fisher": ("fisher_scoring",),
     "fitting.fit": ("Fit", "fit"),
+    "papers.reproduce": ("reproduce",),
     "replay": ("latents", "steps"),
-    "simulation": ("simulate",),
+    "reporting.report": ("Report", "report"),
+    "results": ("Result",),
+    "simulation.simulate": ("simulate",),
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 
 if TYPE_CHECKING:
+    from rlmaps.analysis.anova import anova
+    from rlmaps.analysis.comparison import compare
+    from rlmaps.analysis.groups import groups
+    from rlmaps.analysis.intervals import intervals
+    from rlmaps.analysis.power import power
+    from rlmaps.analysis.predictive import check
+    from rlmaps.analysis.recovery import recover
+    from rlmaps.analysis.selection import select_models
     from rlmaps.catalogue import model, task
     from rlmaps.core.model import Model, Role
     from rlmaps.core.parameters import Scalar, in_rewards, parameter, per_reward
@@ -43,8 +62,11 @@ if TYPE_CHECKING:
     from rlmaps.errors import DataError, ModelError, RlmapsError
     from rlmaps.fitting.fisher import fisher_scoring
     from rlmaps.fitting.fit import Fit, fit
+    from rlmaps.papers.reproduce import reproduce
     from rlmaps.replay import latents, steps
-    from rlmaps.simulation import simulate
+    from rlmaps.reporting.report import Report, report
+    from rlmaps.results import Result
+    from rlmaps.simulation.simulate import simulate
 else:
     __all__ = sorted(_HOME_OF)
 

@@ -80,6 +80,23 @@ def _named(name: str, built_in: Mapping[str, tuple[Kind, str]], kind: type[Kind]
     return built_in[name][0]
 
 
+def is_task(given: Any) -> bool:
+    """Whether something is a task for certain. A table may be a schedule, or data."""
+    if isinstance(given, str):
+        is_name = not Path(given).suffix and not Path(given).exists()
+        return given in TASKS or is_name or bool(_IN_FILE.fullmatch(given))
+    return isinstance(given, Task | type)
+
+
+def find_function(given: Any) -> Any:
+    """A function as it is, or from `my_file.py:name`."""
+    if isinstance(given, str) and _IN_FILE.fullmatch(given):
+        given = _from_file(given, types.FunctionType)
+    if not callable(given):
+        raise RlmapsError(f"{given!r} is not a function. Name one as in my_file.py:my_function.")
+    return given
+
+
 def find_task(given: TaskLike, settings: Mapping[str, Any], reading: TableOptions) -> Task:
     named: Any = given
     if isinstance(given, str) and (given in TASKS or _IN_FILE.fullmatch(given)):
@@ -160,8 +177,7 @@ def _from_file(name: str, kind: type) -> Any:
         own = [
             key
             for key, value in vars(module).items()
-            if isinstance(value, type)
-            and issubclass(value, kind)
+            if issubclass(value if isinstance(value, type) else type(value), kind)
             and value.__module__ == module.__name__
         ]
         raise RlmapsError(

@@ -85,6 +85,51 @@ def write_table(table: pd.DataFrame, path: str | os.PathLike[str], record: dict[
         for_table.replace(path.resolve())
 
 
+def write_bytes(content: bytes, path: str | os.PathLike[str]) -> None:
+    path = Path(path)
+    if _is_stream(path):
+        path.write_bytes(content)
+        return
+    with _partial(path) as partial:
+        partial.write_bytes(content)
+        partial.replace(path.resolve())
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise RlmapsError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+
+
+def check_folder(folder: Path) -> None:
+    """Find out that a folder could be written to, without making it."""
+    existing = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    if not existing.is_dir():
+        raise RlmapsError(f"{existing} is a file. Give --out the name of a folder.")
+    with _partial(existing / "results"):
+        pass
+
+
+def inputs_in(options: dict[str, Any]) -> list[Path]:
+    """The files that a record's options may name."""
+    keys = ("data", "task", "parameters", "simulate_in", "fits")
+    return [Path(x) for key in keys for x in np.ravel(options.get(key, [])) if isinstance(x, str)]
+
+
+def read_record(path: Path) -> dict[str, Any] | None:
+    """The record beside a table, if there is one."""
+    try:
+        record = json.loads(record_path(path).read_bytes())
+    except (OSError, ValueError):
+        return None
+    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+        return None
+    if record["format"] > FORMAT:
+        raise RlmapsError(f"{path} was written by a later version of rlmaps. Upgrade to read it.")
+    return record
+
+
 def _is_stream(path: Path) -> bool:
     """Such as /dev/null or a pipe, which must be written to and never replaced."""
     return path.is_char_device() or path.is_fifo() or path.parent == Path("/dev")

@@ -14,7 +14,8 @@ def compilation_cache(tmp_path_factory):
     """Keeps the tests' compiled code out of the user's own cache."""
     folder = tmp_path_factory.mktemp("cache")
     os.environ["XDG_CACHE_HOME"] = str(folder)
-    jax.config.update("jax_compilation_cache_dir", str(folder / "rlmaps"))
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(folder / "rlmaps"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 

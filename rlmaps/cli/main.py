@@ -1,7 +1,6 @@
 """The `rlmaps` command."""
 
 import argparse
-import dataclasses
 import gc
 import os
 import sys
@@ -11,48 +10,11 @@ from typing import Any, NoReturn
 
 import rlmaps
 from rlmaps.cli import options
-from rlmaps.cli.options import Option
+from rlmaps.cli.commands import ARGUMENTS, COMMANDS, EVERY_OPTION, Command
+from rlmaps.cli.destinations import Destinations
 from rlmaps.errors import RlmapsError
 
-_ARGUMENTS = {
-    "MODEL": "a name, a name with parts (delta+lapse), or my_file.py:MyModel",
-    "DATA": "a table, or a BIDS folder",
-    "TASK": "a name, a schedule table, or my_file.py:MyTask",
-}
-
-
-@dataclasses.dataclass(frozen=True)
-class Command:
-    """A command calls the Python function of the same name."""
-
-    help: str
-    arguments: tuple[str, ...]
-    options: tuple[Option, ...] = ()
-
-
-_SHARED = (*options.CONSTRAINTS, *options.RUNNING)
-_FOR_SCHEDULES = tuple(
-    o for o in options.READING if o.flag not in ("task", "unscored", "no-feedback")
-)
-COMMANDS = {
-    "fit": Command(
-        "find each subject's best parameters",
-        ("MODEL", "DATA"),
-        (*options.FITTING, *options.READING, *_SHARED),
-    ),
-    "simulate": Command(
-        "simulate subjects in a task",
-        ("MODEL", "TASK"),
-        (*options.SIMULATING, *options.PARAMETERS, *_FOR_SCHEDULES, *_SHARED),
-    ),
-    "latents": Command(
-        "put values, prediction errors and loglik beside each trial",
-        ("MODEL", "DATA"),
-        (*options.PARAMETERS, *options.FITTING, *options.READING, *_SHARED),
-    ),
-    "models": Command("list the models, or describe one", ("MODEL",)),
-    "tasks": Command("list the tasks, or describe one", ("TASK",)),
-}
+_NAMING_FILES = ("parameters", "data", "simulate_in", "statistics")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -64,8 +26,12 @@ def _parser() -> argparse.ArgumentParser:
             name, help=command.help, description=command.help, allow_abbrev=False
         )
         for argument in command.arguments:
+            count = "+" if argument.endswith("...") else None if command.options else "?"
             sub.add_argument(
-                argument, nargs=None if command.options else "?", help=_ARGUMENTS[argument]
+                argument,
+                nargs=count,
+                metavar=argument.rstrip("."),
+                help=ARGUMENTS[argument.rstrip(".")],
             )
         for option in command.options:
             sub.add_argument(
@@ -86,8 +52,9 @@ def _parser() -> argparse.ArgumentParser:
 def _attach_values(argv: Sequence[str]) -> list[str]:
     """Join options to values that start with a dash, as in `--recode -1=left`, for argparse."""
     joined: list[str] = []
+    flags = {f"--{option.flag}" for option in EVERY_OPTION}
     for word in argv:
-        after_option = joined and joined[-1].startswith("--") and joined[-1][2:] in options.EVERY
+        after_option = joined and joined[-1] in flags
         if after_option and word.startswith("-") and not word.startswith("--"):
             joined[-1] += f"={word}"
         else:
@@ -97,10 +64,10 @@ def _attach_values(argv: Sequence[str]) -> list[str]:
 
 def _keywords(command: Command, given: dict[str, Any]) -> dict[str, Any]:
     """The command line adds to the file's options, and wins where both set the same thing."""
-    stored = options.read_config(given["config"]) if given["config"] else {}
+    stored = options.read_config(given["config"], EVERY_OPTION) if given["config"] else {}
     keywords = {"quiet": given["quiet"] or stored.get("quiet") == ["True"]}
     for option in command.options:
-        replaces = option.flag == "reset-at" and given[option.flag]
+        replaces = (option.flag == "reset-at" or option.gather == "grid") and given[option.flag]
         texts = [*([] if replaces else stored.get(option.flag, [])), *(given[option.flag] or [])]
         if texts:
             keywords[option.keyword] = option.value(texts)
@@ -127,22 +94,10 @@ def _execute(given: dict[str, Any]) -> None:
     if not command.options:
         return print(getattr(rlmaps, given["command"])(*arguments))
     keywords = _keywords(command, given)
-    out = keywords.pop("out", None)
-
-    from rlmaps import catalogue, output
-
-    if out is not None:
-        sources = [*arguments, keywords.get("parameters"), given["config"]]
-        output.check_destination(Path(out), [catalogue.file_of(str(x)) for x in sources if x])
+    destinations = Destinations.take_from(keywords, command)
+    destinations.check([*arguments, given["config"], *(keywords.get(key) for key in _NAMING_FILES)])
     _keep_compiled_code()
-    result = getattr(rlmaps, given["command"])(*arguments, **keywords)
-    is_fit = isinstance(result, rlmaps.Fit)
-    if out is None:
-        output.write_csv(result.table if is_fit else result, sys.stdout.buffer)
-    elif is_fit:
-        result.save(out)
-    else:
-        output.write_table(result, out, result.attrs["rlmaps"])
+    destinations.write(getattr(rlmaps, given["command"])(*arguments, **keywords))
 
 
 def main(argv: Sequence[str]) -> int:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,8 @@ def _range(text: str) -> tuple[float, float]:
 
 @dataclasses.dataclass(frozen=True)
 class Option:
-    """`gather` says what repeats do: the `last` wins, or they make a `list`, a `dict` of
-    NAME=VALUE pairs, or a dict of `lists`."""
+    """`gather` says what repeats do: the `last` wins, or they make a `list`, a `grid` that commas
+    separate too, a `dict` of NAME=VALUE pairs, or a dict of `lists`."""
 
     flag: str
     keyword: str
@@ -28,6 +28,8 @@ class Option:
 
     def value(self, texts: list[str]) -> Any:
         try:
+            if self.gather == "grid":
+                return [self.convert(item) for text in texts for item in text.split(",")]
             if self.gather in ("last", "list"):
                 values = [self.convert(text) for text in texts]
                 return values if self.gather == "list" else values[-1]
@@ -74,29 +76,65 @@ FITTING = (
         "prior", "priors", "P=DISTRIBUTION", "for map, such as 'learning_rate=Beta(2,5)'", "dict"
     ),
 )
-SIMULATING = (
-    Option("subjects", "subjects", "N", "number of subjects", convert=int),
-    Option("trials", "trials", "T", "number of trials for each", convert=int),
-    Option("set", "settings", "NAME=VALUE", "a setting of the task", "dict"),
-)
-PARAMETERS = (Option("parameters", "parameters", "FILE", "fits, or a table of values, to use"),)
+SUBJECTS = Option("subjects", "subjects", "N", "number of subjects", convert=int)
+TRIALS = Option("trials", "trials", "T", "number of trials for each", convert=int)
+SET = Option("set", "settings", "NAME=VALUE", "a setting of the task", "dict")
+PARAMETERS = Option("parameters", "parameters", "FILE", "fits, or a table of values, to use")
+OUT = Option("out", "out", "FILE", "where to write the result; standard output by default")
+FOLDER = Option("out", "out", "DIR", "the folder for all tables and figures")
+FIGURES = Option("figures", "figures", "svg|pdf|png", "the format of figures; svg by default")
 RUNNING = (
     Option("seed", "seed", "N", "seed of the random numbers", convert=int),
     Option("threads", "threads", "N", "cores to use; all by default", convert=int),
-    Option("out", "out", "FILE", "where to write the result; standard output by default"),
 )
-EVERY = {o.flag: o for o in (*READING, *CONSTRAINTS, *FITTING, *SIMULATING, *PARAMETERS, *RUNNING)}
+ON_OWN_TRIALS = (
+    Option(
+        "simulate-in",
+        "simulate_in",
+        "TASK|estimated",
+        "where to simulate, if the table lacks what the other actions would have paid",
+    ),
+    SET,
+)
+COMPARING = (
+    Option("evidence", "evidence", "bic|aic|laplace|cv", "what pep rests on; bic by default"),
+    Option("cross-validate", "cross_validate", "sessions|subjects", "what to hold out"),
+    Option("folds", "folds", "N", "folds of the cross-validation", convert=int),
+)
+PER_SUBJECT = Option("per-subject", "per_subject", "FILE", "where to write each subject's evidence")
+DATASETS = Option("datasets", "datasets", "N", "data sets to simulate from each model", convert=int)
+SIMULATIONS = Option(
+    "simulations", "simulations", "N", "simulations of the experiment", convert=int
+)
+STATISTIC = Option("statistic", "statistics", "FILE.py:NAME", "a statistic of your own", "list")
+TEST = Option("test", "test", "t|rank", "the test of a difference; t by default")
+INTERVALS = (
+    Option("only", "only", "P", "only these parameters", "list"),
+    Option("level", "level", "SHARE", "the level of intervals; 0.95 by default", convert=float),
+)
+KIND = Option("kind", "kind", "profile|bootstrap", "the kind of interval; profile by default")
+PLANNING = (
+    Option("effect", "effect", "P=SIZE", "the difference between groups", "dict", float),
+    Option("subjects", "subjects", "N,N,...", "subjects in each group", "grid", int),
+    Option("trials", "trials", "T,T,...", "trials in each session", "grid", int),
+    Option("sessions", "sessions", "N", "sessions for each subject and condition", convert=int),
+    Option("design", "design", "between|within", "two groups, or two conditions for everyone"),
+    Option("studies", "studies", "N", "studies to simulate; 200 by default", convert=int),
+    Option("alpha", "alpha", "P", "the level of the test; 0.05 by default", convert=float),
+)
+FACTOR_DATA = Option("data", "data", "FILE", "a table with the subjects and the factor")
+PAPER_DATA = Option("data", "data", "PATH", "real data; without them, subjects are simulated")
 
 
-def read_config(path: Path) -> dict[str, list[str]]:
+def read_config(path: Path, known: Iterable[Option]) -> dict[str, list[str]]:
     """A TOML file's options by flag, as the texts that the command line would have had."""
     try:
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise RlmapsError(f"Cannot read the options in {path}: {error}") from error
-    flags = {o.keyword: o.flag for o in EVERY.values()} | {flag: flag for flag in (*EVERY, "quiet")}
+    flags = {name: o.flag for o in known for name in (o.keyword, o.flag)} | {"quiet": "quiet"}
     for key in content.keys() - flags.keys():
-        raise unknown(f"option in {path}:", key, [*EVERY, "quiet"])
+        raise unknown(f"option in {path}:", key, dict.fromkeys(flags.values()))
     return {flags[key]: _texts(flags[key], value) for key, value in content.items()}
 
 

@@ -55,7 +55,8 @@ def parameter(
 
     Args:
         typical: where most subjects lie. Simulations draw from it.
-        search: where fits start from; by default in and well around the typical range.
+        search: where fits start from; by default in and well around the typical range. Its
+            share beyond a bound starts on that bound.
         prior: a NumPyro distribution as text, such as `"Gamma(2, 0.3)"`, for MAP fits.
         fixed: the value that it keeps unless it is freed.
         unit: a function of the subject's data, such as `per_reward`. The bounds, `typical` and

@@ -116,6 +116,32 @@ def reduce_rollout(
     return jax.lax.while_loop(lambda c: ~c[0].done, body, (begin(model, task, key), total))[1]
 
 
+def respond_again(model: Model, steps: Steps, key: PRNGKeyArray) -> dict[str, Array]:
+    """New responses on a subject's own trials. Missed and forced trials stay as they were.
+
+    If the steps have `payoffs`, one for each action, the rewards follow the new choices.
+    """
+    name = response_of(model)
+
+    def body(state: State, given: Any) -> tuple[State, dict[str, Array]]:
+        columns, key = given
+        step = Step(columns, steps.design)
+        state = transition.restart(model, state, step)
+        drawn = call(transition.predict(model, state, step), "sample", key)
+        is_own = step.responded & ~jnp.asarray(columns.get("forced", False))
+        new = {name: jnp.where(is_own, drawn, columns[name]).astype(columns[name].dtype)}
+        if "payoffs" in columns:
+            new["reward"] = step.teaches * step.payoffs[new[name]]
+            if "unchosen_reward" in columns:
+                new["unchosen_reward"] = step.teaches * step.payoffs[1 - new[name]]
+        return transition.learn(model, state, Step(columns | new, steps.design)), new
+
+    keys = jax.random.split(key, len(steps.columns[name]))
+    return jax.lax.scan(body, transition.initial_state(model, steps.design), (steps.columns, keys))[
+        1
+    ]
+
+
 def _scoring_marks(model: Model, known: Mapping[str, Array]) -> dict[str, Array]:
     marks = {}
     if "responded" in known:

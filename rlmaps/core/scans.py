@@ -49,6 +49,17 @@ def log_likelihood(model: Model, steps: Steps) -> Scalar:
     return step_log_likelihoods(model, steps).sum()
 
 
+def expected_responses(model: Model, steps: Steps) -> dict[str, Float[Array, " step"]]:
+    """`expected` is the chance of the first action, or the mean of a response that has one."""
+
+    def report(state: State, response: Any, step: Step) -> dict[str, Array]:
+        if isinstance(response, Choice):
+            return {"expected": response.probabilities[0]}
+        return {"expected": jnp.asarray(getattr(response, "mean", jnp.nan))}
+
+    return _replay(model, steps, report)
+
+
 def step_latents(model: Model, steps: Steps) -> dict[str, Float[Array, "step ..."]]:
     """The model's latents at each step, with `loglik` and, for choices, `probability`.
 

@@ -100,7 +100,7 @@ class Table:
     def labels(self, column: Any, empty: Collection[str] = EMPTY) -> tuple[Codes, list[Any]]:
         """Each row's position among the column's distinct values, or -1 where it is empty."""
         try:
-            codes, distinct = pd.factorize(self.cells(column))
+            codes, distinct = _factorize(self.cells(column))
         except TypeError as error:
             raise DataError(f"The column '{column}' must hold one value in each row.") from error
         labels = distinct.tolist()
@@ -155,6 +155,17 @@ class Table:
                     "points."
                 ),
             )
+
+
+def _factorize(cells: pd.Series) -> tuple[Codes, pd.Index]:
+    """Subjects and sessions come in long stretches, of which only the first rows need hashing."""
+    if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "iu" and len(cells) > 10_000:
+        values = cells.to_numpy()
+        if np.count_nonzero(np.diff(values[:1000])) < 100:
+            heads = np.append(0, np.flatnonzero(values[1:] != values[:-1]) + 1)
+            codes, distinct = pd.factorize(cells.iloc[heads])
+            return np.repeat(codes, np.diff(heads, append=len(values))), distinct
+    return pd.factorize(cells)
 
 
 def relabel(

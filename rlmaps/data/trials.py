@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import zlib
 from typing import Any, Self
 
 import numpy as np
@@ -43,6 +44,15 @@ class Trials:
     @property
     def lengths(self) -> Units:
         return np.diff(self.starts)
+
+    @property
+    def usable(self) -> Units:
+        return np.setdiff1d(np.arange(len(self.labels)), list(self.refusals), assume_unique=True)
+
+    @property
+    def subjects(self) -> tuple[Units, pd.Index]:
+        """The subject of each unit, counted from 0, and the subjects' labels."""
+        return pd.factorize(self.labels.iloc[:, 0])
 
     @property
     def runs(self) -> Codes:
@@ -94,6 +104,31 @@ class Trials:
         shift = self.starts[units] - (np.cumsum(lengths) - lengths)
         return np.repeat(shift, lengths) + np.arange(lengths.sum())
 
+    def take(self, units: Units) -> Self:
+        """These units alone, in this order. They may repeat."""
+        steps = self.steps_of(units)
+        refused = np.flatnonzero(np.isin(units, list(self.refusals)))
+        return dataclasses.replace(
+            self,
+            columns={name: column[steps] for name, column in self.columns.items()},
+            starts=np.append(0, np.cumsum(self.lengths[units])),
+            labels=self.labels.iloc[units].reset_index(drop=True),
+            new_run=self.new_run[steps],
+            rows=self.table_rows[steps],
+            refusals={int(i): self.refusals[units[i]] for i in refused},
+        )
+
+    @property
+    def table_rows(self) -> Codes:
+        return np.arange(self.starts[-1]) if self.rows is None else self.rows
+
+    def per_unit(self, values: np.ndarray) -> np.ndarray:
+        """The sum over each unit's steps."""
+        return np.add.reduceat(values, self.starts[:-1])
+
+    def per_step(self, values: np.ndarray) -> np.ndarray:
+        return np.repeat(values, self.lengths, axis=0)
+
     def padded(self, units: Units, length: int) -> Steps:
         """These units side by side. Padding repeats the last step, unscored and untaught."""
         wanted = self.starts[units, None] + np.arange(length)
@@ -111,3 +146,19 @@ class Trials:
             digest.update(name.encode())
             digest.update(np.ascontiguousarray(column).data)
         return digest.hexdigest()
+
+    def fingerprints(self, response: str) -> dict[str, str]:
+        """For each subject, a hash of the scored responses in the table's own order."""
+        subjects, labels = self.subjects
+        scored = self.mark("scored")
+        subject, values = self.per_step(subjects)[scored], self.columns[response][scored]
+        if self.rows is not None or (np.diff(subjects) < 0).any():
+            values = values[np.lexsort((self.table_rows[scored], subject))]
+        # Single precision hides the last digits, which may differ between machines.
+        pieces = np.split(
+            values.astype("<f4"), np.cumsum(np.bincount(subject, minlength=len(labels)))
+        )
+        return {
+            str(label): f"{zlib.crc32(piece.data):08x}"
+            for label, piece in zip(labels, pieces, strict=False)
+        }

@@ -64,12 +64,17 @@ def run_chunks(
     total = sum(map(len, chunks))
     pool = ThreadPoolExecutor(threads)
     try:
-        with tqdm(total=total, desc=doing, unit="", delay=1, leave=False, disable=quiet) as bar:
+        with progress(total, doing, quiet) as bar:
             for chunk, result in zip(chunks, pool.map(in_double_precision, chunks), strict=True):
                 bar.update(len(chunk))
                 yield chunk, result
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def progress(total: int, doing: str, quiet: bool) -> tqdm:
+    """A bar that shows only once the work has taken a second."""
+    return tqdm(total=total, desc=doing, unit="", delay=1, leave=False, disable=quiet)
 
 
 def tell(lines: Sequence[str], quiet: bool = False) -> None:

@@ -1,73 +1,144 @@
 """Fitting a model to every subject of a table."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from typing import Any, TypeAlias, Unpack, cast
 
-import jax
 import numpy as np
 import optax
 import pandas as pd
+from jaxtyping import Float
 
 from rlmaps.catalogue import ModelLike, find_model, name_of
-from rlmaps.core.model import Model
+from rlmaps.core.model import Model, response_of
 from rlmaps.core.parameter_map import ParameterMap
-from rlmaps.core.space import Constraints, Ranges, Space
-from rlmaps.data.dataset import Data, read, trials_for
-from rlmaps.data.options import ReadOptions
-from rlmaps.data.trials import Trials, Units
-from rlmaps.errors import DataError, RlmapsError, listing, unknown
-from rlmaps.execution.chunks import at_least, run_chunks, split_evenly, tell, thread_count
-from rlmaps.fitting.descent import descent_for
-from rlmaps.fitting.fisher import fisher_scoring
-from rlmaps.fitting.priors import Prior, priors_for
-from rlmaps.fitting.search import CHUNK_STEPS, Search
-from rlmaps.fitting.starts import default_starts, scouts_per_start
-from rlmaps.fitting.uncertainty import flags, standard_errors
+from rlmaps.core.space import Constraints, Space
+from rlmaps.data.dataset import Data, Dataset, read, trials_for
+from rlmaps.data.files import Source
+from rlmaps.data.options import ReadOptions, TableOptions
+from rlmaps.data.trials import Trials
+from rlmaps.execution.chunks import tell
+from rlmaps.fitting.driver import Estimates, Method, estimate
+from rlmaps.fitting.starts import default_starts
+from rlmaps.fitting.table import announce, table_of
 from rlmaps.output import record_of, write_table
 
-METHODS = ("mle", "map")
-_DEFAULT_OPTIMIZER = fisher_scoring()
-# Lane-steps in a chunk: about a second of work, which keeps the progress bar moving.
-_CHUNK_EFFORT = 1 << 24
+
+class TableFitOptions(TableOptions, Constraints, total=False):
+    """The keywords of `fit` but `task`, for functions whose own task is to be simulated."""
+
+    method: str
+    starts: int | None
+    priors: Mapping[str, Any] | None
+    optimizer: optax.GradientTransformation | None
+    max_iterations: int
+    seed: int
+    threads: int | None
+    chunk_size: int | None
+    quiet: bool
 
 
-@dataclasses.dataclass(frozen=True)
-class Method:
-    """How to search; see `fit`."""
+class FitOptions(TableFitOptions, ReadOptions, total=False):
+    """The keywords of `fit`, which the functions that fit along the way accept too."""
 
-    method: str = "mle"
-    priors: Mapping[str, Any] | None = None
-    starts: int | None = None
-    optimizer: optax.GradientTransformation | None = None
-    max_iterations: int = 500
-    seed: int = 0
-    threads: int | None = None
-    chunk_size: int | None = None
-    quiet: bool = False
+
+def split_options(options: Mapping[str, Any]) -> tuple[Constraints, Method, ReadOptions]:
+    rest: Any = dict(options)
+    constraints, method = (
+        {name: rest.pop(name) for name in kind.__annotations__ if name in rest}
+        for kind in (Constraints, Method)
+    )
+    return cast(Constraints, constraints), Method(**method), rest
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Problem:
+    """A model, its free parameters and its view of the data: all that a fit starts from."""
+
+    name: str
+    model: Model
+    dataset: Dataset
+    trials: Trials
+    space: Space
+    constraints: Constraints
+
+    @classmethod
+    def of(
+        cls, model: ModelLike, dataset: Dataset, constraints: Constraints, keep_given: bool = False
+    ) -> "Problem":
+        found = find_model(model)
+        trials = trials_for(found, dataset)
+        space = Space(ParameterMap(found, trials.design), constraints, keep_given=keep_given)
+        return cls(name_of(model), found, dataset, trials, space, constraints)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        data = {"data": self.dataset.path, **self.dataset.options}
+        return {"model": self.name, **data, **self.constraints}
+
+    def fit(self, how: Method) -> "Fit":
+        result = Fit(self, how, estimate(self.space, self.trials, how))
+        announce(result.table, self.trials, how.quiet)
+        return result
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Fit:
-    """The result of `fit`. `table` has a row for each subject, or each subject and `by` value."""
+    """The result of `fit`."""
 
-    table: pd.DataFrame
-    model: Model
-    trials: Trials
-    options: dict[str, Any]
+    problem: Problem
+    how: Method
+    estimates: Estimates
+
+    @functools.cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each subject, or each subject and `by` value."""
+        return table_of(self.problem.space, self.problem.trials, self.estimates)
+
+    @property
+    def coefficients(self) -> Float[np.ndarray, "unit coefficient"]:
+        """Fixed and fitted values, and NaN for units that were not fitted."""
+        every = self.problem.space.coefficients(self.estimates.values)
+        return np.where(np.isnan(self.estimates.loglik)[:, None], np.nan, every)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        how = self.how
+        return self.problem.options | {
+            "method": how.method,
+            "starts": how.starts or default_starts(len(self.problem.space.free)),
+            "seed": how.seed,
+            "priors": how.priors,
+            "optimizer": how.optimizer and "custom",
+            "max_iterations": how.max_iterations,
+        }
 
     @property
     def record(self) -> dict[str, Any]:
-        """How the table was made."""
-        return record_of("fit", self.options, self.trials)
+        """How the table was made, and which responses it scores."""
+        trials, response = self.problem.trials, response_of(self.problem.model)
+        record = record_of("fit", self.options, trials)
+        record["data"] |= {"response": response, "scored": trials.fingerprints(response)}
+        return record
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the table as CSV, and its record to `<path>.json`."""
         write_table(self.table, path, self.record)
 
     def __repr__(self) -> str:
-        return f"Fit of {self.options['model']}\n{self.table}"
+        return f"Fit of {self.problem.name}\n{self.table}"
+
+    def _repr_html_(self) -> str:
+        return self.table._repr_html_()
+
+
+Parameters: TypeAlias = Fit | Source
+
+
+def table_in(parameters: Parameters) -> Source:
+    return parameters.table if isinstance(parameters, Fit) else parameters
 
 
 def fit(
@@ -109,140 +180,10 @@ def fit(
     >>> rl.fit("delta", trials, quiet=True).table["n"].tolist()
     [300, 300, 300]
     """
-    found, dataset = find_model(model), read(data, **reading)
-    trials = trials_for(found, dataset)
-    constraints = Constraints(fix=fix, free=free, bounds=bounds)
-    space = Space(ParameterMap(found, trials.design), constraints)
-    how = Method(
-        method, priors, starts, optimizer, max_iterations, seed, threads, chunk_size, quiet
+    problem = Problem.of(
+        model, read(data, **reading), Constraints(fix=fix, free=free, bounds=bounds)
     )
-    tell(trials.understood, quiet)
-    table = fit_trials(space, trials, how)
-    options = {"model": name_of(model), "data": dataset.path, **dataset.options, **constraints}
-    options |= {"method": method, "starts": starts or default_starts(len(space.free)), "seed": seed}
-    options |= {
-        "priors": priors,
-        "optimizer": optimizer and "custom",
-        "max_iterations": max_iterations,
-    }
-    return Fit(table, found, trials, options)
-
-
-def fit_trials(space: Space, trials: Trials, how: Method) -> pd.DataFrame:
-    """The table of fits for prepared trials."""
-    with jax.enable_x64(True):
-        search = _plan(space, trials, how)
-
-    def work(units: Units) -> dict[str, np.ndarray]:
-        optima = search(units)
-        errors, unidentified = standard_errors(optima, search.ranges, units)
-        return {
-            "values": optima.values,
-            "errors": errors,
-            "loglik": optima.loglik,
-            "converged": optima.converged,
-            "flags": flags(space.free, optima, unidentified),
-        }
-
-    count, threads = len(trials.labels), thread_count(how.threads)
-    results: dict[str, np.ndarray] = {
-        "values": np.full((count, len(space.free)), np.nan),
-        "errors": np.full((count, len(space.free)), np.nan),
-        "loglik": np.full(count, np.nan),
-        "converged": np.zeros(count, bool),
-        "flags": np.full(count, "", object),
-    }
-    chunks = _chunks(search, len(space.free), how.chunk_size, threads)
-    for units, found in run_chunks(work, chunks, threads=threads, doing="Fitting", quiet=how.quiet):
-        for name, values in found.items():
-            results[name][units] = values
-    table = _table(space, trials, results)
-    _report(table, trials, how.quiet)
-    return table
-
-
-def _plan(space: Space, trials: Trials, how: Method) -> Search:
-    if how.method not in METHODS:
-        raise unknown("method", how.method, METHODS)
-    if how.priors and how.method == "mle":
-        raise RlmapsError("Maximum likelihood uses no priors. Add --method map.")
-    count = len(trials.labels)
-    ranges: Ranges = space.ranges(trials, count)
-    priors: tuple[Prior, ...] = ()
-    if how.method == "map":
-        priors, ranges = priors_for(space, ranges, how.priors or {})
-    free = tuple(space.build.names.index(name) for name in space.free)
-    kinds = tuple((name, x.shape[1:], x.dtype) for name, x in sorted(trials.columns.items()))
-    return Search(
-        descent_for(space.build, free, priors, how.optimizer or _DEFAULT_OPTIMIZER, kinds),
-        trials,
-        ranges,
-        space.coefficients(np.zeros((count, len(free)))),
-        default_starts(len(free)) if how.starts is None else at_least(1, how.starts, "starts"),
-        at_least(0, how.seed, "seed"),
-        at_least(1, how.max_iterations, "max_iterations"),
+    tell(problem.trials.understood, quiet)
+    return problem.fit(
+        Method(method, priors, starts, optimizer, max_iterations, seed, threads, chunk_size, quiet)
     )
-
-
-def _chunks(search: Search, dimensions: int, size: int | None, threads: int) -> list[Units]:
-    """The units that can be fitted, by length: a block of lanes takes as long as its longest."""
-    lengths = search.trials.lengths
-    units = np.argsort(lengths, kind="stable")
-    units = units[~np.isin(units, list(search.trials.refusals))]
-    if size is not None:
-        return [units[i : i + size] for i in range(0, len(units), at_least(1, size, "chunk_size"))]
-    scouts = search.starts * scouts_per_start(dimensions, np.median(lengths, keepdims=True))
-    return split_evenly(
-        units, lengths[units], min(CHUNK_STEPS, _CHUNK_EFFORT // int(scouts[0]) + 1), threads
-    )
-
-
-def _table(space: Space, trials: Trials, results: dict[str, np.ndarray]) -> pd.DataFrame:
-    loglik, k = results["loglik"], len(space.free)
-    fitted = ~np.isnan(loglik)
-    results["flags"][~fitted] = "not fitted: the likelihood is not finite at any starting point"
-    for unit, reason in trials.refusals.items():
-        results["flags"][unit] = f"not fitted: {reason}"
-    columns: dict[str, Any] = {}
-    value: Any
-    error: Any
-    for name in space.reported:
-        if name in space.fixed:
-            value, error = space.fixed[name], np.nan
-        else:
-            value, error = (results[key][:, space.free.index(name)] for key in ("values", "errors"))
-        columns |= {
-            name: np.where(fitted, value, np.nan),
-            f"{name}_se": np.where(fitted, error, np.nan),
-        }
-    n, converged = trials.n_scored, results["converged"]
-    columns |= {
-        "loglik": loglik,
-        "n": n if fitted.all() else pd.Series(n, dtype="Int64").where(fitted),
-        "aic": 2 * k - 2 * loglik,
-        "bic": k * np.log(np.maximum(n, 1)) - 2 * loglik,
-        "converged": converged
-        if fitted.all()
-        else pd.Series(converged, dtype="boolean").where(fitted),
-        "flags": results["flags"],
-    }
-    if clashes := columns.keys() & set(trials.labels.columns):
-        raise DataError(
-            f"Rename the column {listing(clashes)}: the fits need that name themselves."
-        )
-    return trials.labels.assign(**columns)
-
-
-def _report(table: pd.DataFrame, trials: Trials, quiet: bool) -> None:
-    failed = table[table["loglik"].isna()]
-    names = (
-        failed[trials.labels.columns].astype(str).agg(" ".join, axis=1)
-        if len(failed)
-        else failed["flags"]
-    )
-    lines = [f"{listing(group)}: {reason}" for reason, group in names.groupby(failed["flags"])]
-    if len(failed) == len(table):
-        raise DataError("No subject could be fitted.\n" + "\n".join(lines))
-    flagged = int((table["flags"] != "").sum()) - len(failed)
-    tell([f"Fitted {len(table) - len(failed):,} of {len(table):,}; {flagged:,} with flags."], quiet)
-    tell(lines)

@@ -30,6 +30,22 @@ class Prior:
             return self.distribution.log_prob(1e-12 + share * (1 - 2e-12))
         return self.distribution.log_prob(multiple * scale if self.over == "value" else multiple)
 
+    def normalised(self, multiple: Any, scale: Any, low: Any, high: Any) -> np.ndarray:
+        """The log density of the multiple, with all the mass between `low` and `high`."""
+        density = np.asarray(self.log_density(multiple, scale, low, high))
+        if self.over == "bounds":
+            return density - np.log(high - low)
+        factor = scale if self.over == "value" else 1.0
+        (start, end), mass = _support(self.distribution), np.ones_like(density)
+        for edge, sign, is_cut in ((low, 0, low * factor > start), (high, 1, high * factor < end)):
+            if is_cut.any():
+                try:
+                    below = self.distribution.cdf(edge * factor)
+                except NotImplementedError:
+                    below = np.nan
+                mass -= np.where(is_cut, abs(sign - below), 0)
+        return density + np.log(factor / mass)
+
 
 def priors_for(
     space: Space, ranges: Ranges, stated: Mapping[str, Any]

@@ -46,6 +46,8 @@ class Optima(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Search:
+    """`guesses` are further points to start from, in float64; with no `starts`, the only ones."""
+
     descent: Descent
     trials: Trials
     ranges: Ranges
@@ -53,9 +55,32 @@ class Search:
     starts: int
     seed: int
     max_iterations: int
+    guesses: Float[np.ndarray, "unit guess free"] | None = None
 
     def __call__(self, units: Units) -> Optima:
         at, columns = self.descent.at, self._columns(units)
+        found = [self._from_scouts(units, columns)] if self.starts else []
+        if self.guesses is not None:
+            found.append(self._from_guesses(self.guesses[units], units, columns))
+        better = found[-1][:, at.best.loss] < found[0][:, at.best.loss]
+        return self._optima(np.where(better[:, None], found[-1], found[0]), units, columns)
+
+    def scouts(self, lengths: Units) -> Units:
+        dimensions, n_actions = self.ranges.low.shape[1], self.trials.design.n_actions
+        return self.starts * scouts_per_start(dimensions, lengths, n_actions)
+
+    def _from_guesses(self, guesses: np.ndarray, units: Units, columns: Columns) -> Rows:
+        at, goals, count = self.descent.at, self._goals(units, _FINE_INSET), guesses.shape[1]
+        for some in _batches(np.arange(len(units)), count):
+            rows = np.repeat(goals[some], count, axis=0)
+            values = guesses[some].reshape(len(rows), -1)
+            points = np.arcsinh(values / (rows[:, at.goal.scale] * rows[:, at.goal.knee]))
+            rows[:, at.point] = np.clip(points, rows[:, at.goal.low], rows[:, at.goal.high])
+            goals[some, at.point] = self._race(rows, count, columns, single=False)[:, at.best.point]
+        return self._polish(goals, columns)
+
+    def _from_scouts(self, units: Units, columns: Columns) -> Rows:
+        at = self.descent.at
         rough, fine = self._goals(units, _ROUGH_INSET), self._goals(units, _FINE_INSET)
         best = self._explore(rough, units, columns, single=True)
         if (overflowed := np.isinf(best[:, at.best.loss])).any():
@@ -67,7 +92,7 @@ class Search:
             for side in (at.goal.low, at.goal.high):
                 point = np.where(point == rough[:, side], fine[:, side], point)
         fine[:, at.point] = point
-        return self._optima(self._polish(fine, columns), units, columns)
+        return self._polish(fine, columns)
 
     def _columns(self, units: Units) -> Columns:
         """The units' steps on the device, in arrays whose size rarely calls for a compilation."""
@@ -100,22 +125,20 @@ class Search:
 
         def edge(declared: PerUnit, typical: PerUnit, beyond: float) -> PerUnit:
             stated, usual = (np.arcsinh(x[units] / knee) for x in (declared, typical))
-            chosen = np.where(np.isnan(stated), usual + beyond, stated)
-            return np.clip(chosen, goals[:, at.goal.low], goals[:, at.goal.high])
+            within = np.clip(usual + beyond, goals[:, at.goal.low], goals[:, at.goal.high])
+            return np.where(np.isnan(stated), within, stated)
 
         low = edge(self.ranges.search_low, self.ranges.typical_low, -_BEYOND_TYPICAL)
         high = edge(self.ranges.search_high, self.ranges.typical_high, _BEYOND_TYPICAL)
-        counts = self.starts * scouts_per_start(knee.shape[1], self.trials.lengths[units])
+        counts = self.scouts(self.trials.lengths[units])
         for count in np.unique(counts):
-            alike = np.flatnonzero(counts == count)
-            for some in np.array_split(
-                alike, min(-(-len(alike) * count // _LANES_AT_ONCE), len(alike))
-            ):
+            for some in _batches(np.flatnonzero(counts == count), count):
                 rows = np.repeat(goals[some], count, axis=0)
                 points = scatter(
                     low[some], high[some], count, self.seed, self.descent.stepper.uses_information
                 )
-                rows[:, at.point] = points.reshape(len(rows), knee.shape[1])
+                points = points.reshape(len(rows), knee.shape[1])
+                rows[:, at.point] = np.clip(points, rows[:, at.goal.low], rows[:, at.goal.high])
                 best[some] = self._race(rows, count, columns, single)
         return best
 
@@ -124,9 +147,9 @@ class Search:
         at = self.descent.at
         field = np.arange(len(rows)).reshape(-1, count)
         winners, racing = field[:, 0].copy(), np.arange(len(field))
-        taken, dimensions = 0, rows[0, at.point].size
+        taken, dimensions, finalists = 0, rows[0, at.point].size, self.starts or 1
         while len(racing) and taken < self.max_iterations:
-            scouting = field.shape[1] > self.starts
+            scouting = field.shape[1] > finalists
             steps = self._round(taken, scouting_steps(dimensions, taken) if scouting else 2)
             active = field[rows[field, at.status] == RUNNING]
             rows[active] = self.descent.advance(rows[active], columns, steps, _ROUGH, single)
@@ -138,7 +161,7 @@ class Search:
             loss = rows[field, at.best.loss]
             dropped |= loss > loss[:, :1] + 3 + 10 * rows[field, at.best.remaining]
             rows[field[dropped], at.status] = DONE
-            field = _sorted_by(dropped, field)[:, : max(self.starts, field.shape[1] // 2)]
+            field = _sorted_by(dropped, field)[:, : max(finalists, field.shape[1] // 2)]
             unfinished = (rows[field, at.status] == RUNNING).any(axis=1)
             field, racing = field[unfinished], racing[unfinished]
         return rows[winners]
@@ -194,3 +217,9 @@ class Search:
 
 def _sorted_by(keys: np.ndarray, lanes: np.ndarray) -> np.ndarray:
     return np.take_along_axis(lanes, np.argsort(keys, axis=1, kind="stable"), axis=1)
+
+
+def _batches(members: Units, lanes_each: int) -> list[Units]:
+    return np.array_split(
+        members, min(-(-len(members) * lanes_each // _LANES_AT_ONCE), len(members))
+    )

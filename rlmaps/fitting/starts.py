@@ -13,13 +13,14 @@ def default_starts(dimensions: int) -> int:
     return 4 if dimensions <= 2 else 8
 
 
-def scouts_per_start(dimensions: int, lengths: Units) -> Units:
-    """More parameters make more optima to miss; more trials make fewer, and cost more to search.
+def scouts_per_start(dimensions: int, lengths: Units, n_actions: int) -> Units:
+    """More parameters make more optima to miss; more data make fewer, and cost more to search.
 
     The count depends on nothing but a unit's own length, so other units cannot change its fit.
     """
-    rounded = 2 ** (np.round(2 * np.log2(lengths / 200)) / 2)
-    affordable = np.clip(20 * rounded**-0.7, 4, 64)
+    bits = lengths * np.log2(max(n_actions, 2))
+    rounded = 2 ** (np.round(2 * np.log2(bits / 200)) / 2)
+    affordable = np.clip(23 * rounded**-0.7, 4, 64)
     return np.round(np.minimum(2.3 ** max(dimensions - 1, 0), affordable)).astype(int)
 
 

@@ -13,7 +13,7 @@ import optax
 
 from rlmaps.core.parameters import Scalar
 from rlmaps.core.transition import select
-from rlmaps.fitting.fisher import Vector, newton_step, pressed_to_bound
+from rlmaps.fitting.fisher import Vector, bounded_newton_step, newton_step, pressed_to_bound
 from rlmaps.fitting.likelihood import Evaluation
 from rlmaps.fitting.priors import Prior
 
@@ -64,7 +64,7 @@ class Stepper:
 
     def __init__(self, optimizer: optax.GradientTransformation, priors: tuple[Prior, ...]) -> None:
         self.uses_information = "information" in inspect.signature(optimizer.update).parameters
-        self._optimizer, self._priors = optax.with_extra_args_support(optimizer), priors
+        self._optimizer, self.priors = optax.with_extra_args_support(optimizer), priors
 
     def init(self, goal: Goal, point: Vector) -> Any:
         if self.uses_information:
@@ -78,6 +78,10 @@ class Stepper:
         held = pressed_to_bound(gradient, goal.low - lane.point, goal.high - lane.point)
         ridge = 1e-8 * jnp.eye(gradient.size)
         remaining = jnp.abs(0.5 * gradient @ newton_step(gradient, information + ridge, held))
+        if not self.uses_information:
+            # Such an optimiser comes close to a bound, but never lands on it.
+            room = goal.low - lane.point, goal.high - lane.point
+            remaining = jnp.abs(0.5 * gradient @ bounded_newton_step(gradient, information + ridge, *room))
         loss = jnp.where(jnp.isfinite(loss + remaining), loss, jnp.inf)
         improved = fresh | (loss < lane.best.loss)
         here = Best(lane.point, loss, -found.loss, remaining, gradient, information)
@@ -102,11 +106,11 @@ class Stepper:
         """The loss, with the priors, and its derivatives in the search coordinates."""
         loss, gradient = found.loss, found.gradient * goal.scale
         information = found.information * jnp.outer(goal.scale, goal.scale)
-        if self._priors:
+        if self.priors:
             multiples, low, high = (goal.knee * jnp.sinh(x) for x in (point, goal.low, goal.high))
 
             def penalty(x: Vector) -> Scalar:
-                each = zip(self._priors, x, goal.scale, low, high, strict=True)
+                each = zip(self.priors, x, goal.scale, low, high, strict=True)
                 return -sum((prior.log_density(*at) for prior, *at in each), jnp.zeros(()))
 
             # The priors are independent, so one product with the Hessian gives its diagonal.

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from rlmaps.core.model import Model, Role, Roles
-from rlmaps.core.parameters import Scalar, parameter, per_reward
+from rlmaps.core.parameters import Scalar, in_rewards, parameter, per_reward
 from rlmaps.core.responses import Normal
 from rlmaps.core.steps import Design, Step
 
@@ -76,7 +76,7 @@ class NoLearning(ReactionTimeModel):
 
 
 class ValueModel(ReactionTimeModel):
-    """Values start at 0, and with V(s) the value of the stimulus before its outcome:
+    """Values start at initial_value, and with V(s) the value of the stimulus before its outcome:
 
     rt_z ~ Normal(intercept + slope * V(s), noise)
     error = reward - V(s)
@@ -87,6 +87,9 @@ class ValueModel(ReactionTimeModel):
     )
     slope: Scalar = parameter(
         typical=(-3, -0.5), prior="Normal(0, 5)", unit=per_reward, about="change in rt_z with value"
+    )
+    initial_value: Scalar = parameter(
+        0, 1, fixed=0.0, unit=in_rewards, about="every value before learning"
     )
 
     cues: ClassVar[Roles] = ("stimulus",)
@@ -103,7 +106,7 @@ class ValueModel(ReactionTimeModel):
         return jnp.sum(_row(self.reads(step.design), step) * values)
 
     def init(self, design: Design, key: PRNGKeyArray | None) -> Values:
-        return jnp.zeros(self.reads(design).shape[1])
+        return jnp.full(self.reads(design).shape[1], self.initial_value)
 
     def predict(self, values: Values, step: Step) -> Normal:
         return Normal(self.intercept + self.slope * self.value(values, step), self.noise)

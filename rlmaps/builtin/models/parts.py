@@ -17,8 +17,14 @@ class Lapse(Part):
     P(a) = (1 - lapse) * P(a) + lapse / (number of actions)
     """
 
+    # A high lapse rate smooths the likelihood, so searches from there get stuck less.
     lapse: Scalar = parameter(
-        0, 1, typical=(0.01, 0.2), prior="Beta(1.2, 6)", about="share of random choices"
+        0,
+        1,
+        typical=(0.01, 0.2),
+        search=(0.1, 0.5),
+        prior="Beta(1.2, 6)",
+        about="share of random choices",
     )
 
     mixes_probabilities = True
@@ -36,7 +42,12 @@ class Stickiness(Part):
     """
 
     stickiness: Scalar = parameter(
-        -10, 10, typical=(-0.5, 1.5), prior="Normal(0, 2)", about="logit added to the last choice"
+        -10,
+        10,
+        typical=(-0.5, 1.5),
+        search=(-25, 25),
+        prior="Normal(0, 2)",
+        about="logit added to the last choice",
     )
 
     def init(self, design: Design) -> PerAction:

@@ -76,7 +76,7 @@ class Schedule(Task):
 def read_schedule(source: Source, options: TableOptions) -> Schedule:
     reading = Reading.of(options)
     table = select_rows(read(source, **options).table, reading)
-    per_action = _per_action_columns(table)
+    per_action = per_action_columns(table)
     if not table.matching(["subject", *roles.SYNONYMS["subject"]]):
         reading = dataclasses.replace(reading, columns={"subject": None, **reading.columns})
     if per_action:
@@ -85,7 +85,9 @@ def read_schedule(source: Source, options: TableOptions) -> Schedule:
     columns = roles.assign(table, reading, wanted)
     encoder = Encoder(table, columns, reading)
     encoder.encode(wanted)
-    rewards, chances = _payoffs(table, per_action) if per_action else _recorded_payoffs(encoder)
+    rewards, chances = (
+        stated_payoffs(table, per_action) if per_action else _recorded_payoffs(encoder)
+    )
     order = ordering.arrange(table, columns, reading, carries=False)
     if "stimulus" in columns:
         table.refuse(encoder.absent["stimulus"], f"'{columns['stimulus']}' is empty. Fill it in.")
@@ -110,7 +112,7 @@ def read_schedule(source: Source, options: TableOptions) -> Schedule:
     )  # type: ignore[call-arg]
 
 
-def _per_action_columns(table: Table) -> dict[Any, dict[str, Any]]:
+def per_action_columns(table: Table) -> dict[Any, dict[str, Any]]:
     found: dict[Any, dict[str, Any]] = {}
     for column in table.frame.columns:
         if match := re.fullmatch(r"(reward|probability)[_ ](.+)", str(column), re.IGNORECASE):
@@ -122,7 +124,9 @@ def _per_action_columns(table: Table) -> dict[Any, dict[str, Any]]:
     return {action: found[action] for action in order} if len(found) > 1 else {}
 
 
-def _payoffs(table: Table, per_action: dict[Any, dict[str, Any]]) -> tuple[np.ndarray, np.ndarray]:
+def stated_payoffs(
+    table: Table, per_action: dict[Any, dict[str, Any]]
+) -> tuple[np.ndarray, np.ndarray]:
     def numbers(kind: str, column: Any) -> np.ndarray:
         if column is None:
             return np.ones(len(table))

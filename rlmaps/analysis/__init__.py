@@ -1,0 +1,1 @@
+"""Questions asked of fits: which model, how precisely, and does it behave like the subjects?"""

@@ -1,0 +1,181 @@
+"""Several models on one table: shared options, comparability, and their fits."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+from jaxtyping import Float
+
+from rlmaps.catalogue import ModelLike, find_model, name_of
+from rlmaps.core.model import response_of
+from rlmaps.core.parameters import declarations
+from rlmaps.core.space import Constraints
+from rlmaps.data.dataset import Data, read
+from rlmaps.data.options import ReadOptions, as_tuple
+from rlmaps.data.trials import Units
+from rlmaps.errors import RlmapsError, listing, unknown
+from rlmaps.execution.batches import Coefficients
+from rlmaps.execution.chunks import tell
+from rlmaps.fitting.driver import Method, plan, run
+from rlmaps.fitting.fit import Fit, Problem
+
+Models: TypeAlias = ModelLike | Sequence[ModelLike]
+
+_MOST_GUESSES = 256
+
+
+def named(models: Any) -> dict[str, ModelLike]:
+    """Models by distinct names. They may come alone, in lists, or in a dict that names them."""
+    if isinstance(models, Mapping):
+        return dict(models)
+    found: dict[str, ModelLike] = {}
+    for model in as_tuple(models):
+        nested = isinstance(model, list | tuple | Mapping)
+        for name, each in (named(model) if nested else {name_of(model): model}).items():
+            if name in found:
+                raise RlmapsError(
+                    f"Two models are named '{name}'. List each once; in Python, a dict names them."
+                )
+            found[name] = each
+    return found
+
+
+def share_out(models: Mapping[str, ModelLike], options: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Options about parameters, each given to the models that have the parameter."""
+    own = [declarations(find_model(model)) for model in models.values()]
+
+    def has(declared: Mapping[str, Any], name: str) -> bool:
+        return name in declared or any(
+            each.entries and name.startswith(f"{key}_") for key, each in declared.items()
+        )
+
+    shares: list[dict[str, Any]] = [{} for _ in own]
+    for option, given in options.items():
+        is_mapping = isinstance(given, Mapping)
+        for name in given if is_mapping else as_tuple(given):
+            if not any(has(declared, name) for declared in own):
+                raise unknown("parameter", name, dict.fromkeys(itertools.chain(*own)))
+        for share, declared in zip(shares, own, strict=True):
+            names = [
+                name for name in (given if is_mapping else as_tuple(given)) if has(declared, name)
+            ]
+            share[option] = ({name: given[name] for name in names} if is_mapping else names) or None
+    return shares
+
+
+def problems_for(
+    models: Mapping[str, ModelLike],
+    data: Data,
+    constraints: Constraints,
+    reading: ReadOptions,
+    quiet: bool,
+) -> list[Problem]:
+    if not models:
+        raise RlmapsError("Name at least one model.")
+    responses = {name: response_of(find_model(model)) for name, model in models.items()}
+    refuse_other_responses(responses)
+    dataset = read(data, **reading)
+    problems = [
+        dataclasses.replace(Problem.of(model, dataset, cast(Constraints, share)), name=name)
+        for (name, model), share in zip(models.items(), share_out(models, constraints), strict=True)
+    ]
+    tell(richest(problems).trials.understood, quiet)
+    if len(problems) > 1:
+        refuse_other_trials({p.name: _of_usable(p) for p in problems})
+    return problems
+
+
+def richest(problems: Sequence[Problem]) -> Problem:
+    """The one that reads the most columns."""
+    return max(problems, key=lambda problem: len(problem.trials.columns))
+
+
+def shared_units(problems: Sequence[Problem], fitted: Sequence[Coefficients]) -> Units:
+    """The units for which every model has parameters."""
+    complete = ~np.isnan(np.hstack(fitted)).any(axis=1)
+    complete[[unit for problem in problems for unit in problem.trials.refusals]] = False
+    if not complete.any():
+        raise RlmapsError("No subject has parameters under every model.")
+    return np.flatnonzero(complete)
+
+
+def _of_usable(problem: Problem) -> dict[str, str]:
+    trials = problem.trials
+    refused = {str(trials.labels.iloc[unit, 0]) for unit in trials.refusals}
+    prints = trials.fingerprints(response_of(problem.model))
+    return {subject: mark for subject, mark in prints.items() if subject not in refused}
+
+
+def refuse_other_responses(responses: Mapping[str, str]) -> None:
+    if len(set(responses.values())) > 1:
+        each = listing(f"{name} scores {response}" for name, response in responses.items())
+        raise RlmapsError(f"These models are not comparable, as their responses differ: {each}.")
+
+
+def refuse_other_trials(fingerprints: Mapping[str, Mapping[str, str]]) -> None:
+    for (first, own), (second, other) in itertools.combinations(fingerprints.items(), 2):
+        if differing := [
+            subject for subject in own if other.get(subject, own[subject]) != own[subject]
+        ]:
+            raise RlmapsError(
+                f"{first} and {second} are not comparable: they are scored on different trials of "
+                f"{listing(differing, 5)}. Fit both to the same table, with the same --where, "
+                "--unscored and --missing."
+            )
+
+
+def methods_for(problems: Sequence[Problem], how: Method) -> list[Method]:
+    shares = share_out({p.name: p.model for p in problems}, {"priors": how.priors})
+    return [dataclasses.replace(how, **share) for share in shares]
+
+
+def fit_all(problems: Sequence[Problem], how: Method) -> list[Fit]:
+    """Fits in which no model falls below one that it contains."""
+    fits = []
+    for problem, own in zip(problems, methods_for(problems, how), strict=True):
+        tell([f"{problem.name}:"], how.quiet or len(problems) == 1)
+        fits.append(problem.fit(own))
+    if how.method == "mle":
+        by_size = sorted(range(len(fits)), key=lambda i: len(problems[i].space.free))
+        for large in by_size:
+            for small in by_size:
+                if len(problems[small].space.free) < len(problems[large].space.free):
+                    fits[large] = _restarted(fits[large], fits[small])
+    return fits
+
+
+def _restarted(large: Fit, small: Fit) -> Fit:
+    """Where the smaller model is ahead, search again from its optimum."""
+    behind = np.flatnonzero(small.estimates.loglik > large.estimates.loglik)
+    if not len(behind):
+        return large
+    space, trials = large.problem.space, large.problem.trials.take(behind)
+    how = dataclasses.replace(large.how, quiet=True)
+    guesses = _embeddings(space.free, small.problem.space.build.names, small.coefficients[behind])
+    search = dataclasses.replace(plan(space, trials, how), starts=0, guesses=guesses)
+    found = run(space, search, how)
+    better = found.loglik > large.estimates.loglik[behind]
+    large.estimates.put(behind[better], found, better)
+    return dataclasses.replace(large)
+
+
+def _embeddings(
+    free: Sequence[str], names: Sequence[str], values: Float[np.ndarray, "unit coefficient"]
+) -> Float[np.ndarray, "unit guess free"]:
+    """The ways in which a larger model might equal a smaller one, with no word from either.
+
+    Shared parameters keep their values. Each of the others is switched off by 0 or by 1, or
+    stands in for one that only the smaller model has, as two rates do for one.
+    """
+    padded = np.column_stack([values, np.zeros(len(values)), np.ones(len(values))])
+    zero, replaced = len(names), [i for i, name in enumerate(names) if name not in free]
+    options = [
+        [names.index(name)] if name in names else [zero, *replaced, zero + 1] for name in free
+    ]
+    ways = sorted(
+        itertools.islice(itertools.product(*options), 100_000),
+        key=lambda way: (len(set(way) - set(range(zero + 1))), len(set(replaced) - set(way))),
+    )
+    return padded[:, ways[:_MOST_GUESSES]]

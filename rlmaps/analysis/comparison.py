@@ -1,0 +1,258 @@
+"""Which of several models explains the subjects best."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
+import pandas as pd
+
+from rlmaps.analysis import candidates
+from rlmaps.analysis.crossvalidation import held_out_logliks
+from rlmaps.analysis.selection import select_models
+from rlmaps.data.files import load
+from rlmaps.data.ordering import identify
+from rlmaps.errors import DataError, RlmapsError, listing, unknown
+from rlmaps.execution.chunks import tell
+from rlmaps.fitting.driver import Method
+from rlmaps.fitting.fit import Fit, FitOptions, split_options
+from rlmaps.output import read_record, record_of
+from rlmaps.results import Result
+
+_SUMMED = ("n", "loglik", "aic", "bic", "log_evidence", "cv_loglik")
+
+
+class Evidence(NamedTuple):
+    column: str
+    to_log: float
+    words: str
+
+
+EVIDENCE = {
+    "bic": Evidence("bic", -0.5, "BIC"),
+    "aic": Evidence("aic", -0.5, "AIC"),
+    "laplace": Evidence("log_evidence", 1.0, "Laplace evidence"),
+    "cv": Evidence("cv_loglik", 1.0, "cross-validated likelihood"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    """A model's sums for each unit, with its subject first, and what they were scored on."""
+
+    name: str
+    table: pd.DataFrame
+    response: str
+    fingerprints: dict[str, str]
+
+    @classmethod
+    def of(cls, name: str, table: pd.DataFrame, record: dict[str, Any]) -> "Scores":
+        return cls(name, table, record["data"]["response"], record["data"]["scored"])
+
+
+def compare(
+    *given: Any,
+    evidence: str | None = None,
+    cross_validate: str | None = None,
+    folds: int | None = None,
+    **options: Unpack[FitOptions],
+) -> Result:
+    """Compare models, as `compare(data, "delta", "forgetting")`, or fits, as `compare(a, b)`.
+
+    Fits are results of `fit` or paths of saved ones. `table` has a row for each model, and
+    `tables["subjects"]` one for each subject and model. Other keywords are those of `fit`; each
+    parameter's options go to the models that have it.
+
+    Args:
+        evidence: what `pep` rests on: "bic" (the default), "aic", "laplace" or "cv".
+        cross_validate: "sessions" or "subjects", which adds `cv_loglik`.
+        folds: for cross-validation. By default one is left out at a time, up to 40; else 10.
+    """
+    given = tuple(x for each in given for x in (each if isinstance(each, list | tuple) else [each]))
+    constraints, how, reading = split_options(options)
+    settings, how = comparison_settings(evidence, cross_validate, folds, how, "method" in options)
+    if given and _is_fit(given[0]):
+        if unused := options.keys() - {"quiet", "threads"}:
+            raise RlmapsError(f"Fits are compared as they are, so {listing(unused)} cannot apply.")
+        fits = given
+    else:
+        models = candidates.named(given[1:])
+        if len(models) < 2:
+            raise RlmapsError(
+                "Compare takes a table and two or more models, or two or more saved fits, each "
+                "with the .json file that was written beside it."
+            )
+        problems = candidates.problems_for(models, given[0], constraints, reading, how.quiet)
+        fits = tuple(candidates.fit_all(problems, how))
+    if len(fits) < 2:
+        raise RlmapsError("A comparison needs two or more fits.")
+    result = compare_fits(fits, settings)
+    tell(result.text.splitlines(), how.quiet)
+    return result
+
+
+def comparison_settings(
+    evidence: str | None,
+    cross_validate: str | None,
+    folds: int | None,
+    how: Method,
+    is_stated: bool,
+) -> tuple[dict[str, Any], Method]:
+    """The checked settings, and the method that they call for unless one `is_stated`."""
+    evidence = evidence or "bic"
+    if evidence not in EVIDENCE:
+        raise unknown("evidence", evidence, EVIDENCE)
+    if (evidence == "cv" or folds is not None) and not cross_validate:
+        raise RlmapsError("Say what to hold out, with --cross-validate sessions or subjects.")
+    if evidence == "laplace" and not is_stated:
+        how = dataclasses.replace(how, method="map")
+    return {"evidence": evidence, "cross_validate": cross_validate, "folds": folds}, how
+
+
+def compare_fits(fits: Sequence[Any], settings: dict[str, Any]) -> Result:
+    scores = _with_distinct_names(fits, [_scores(fit) for fit in fits])
+    candidates.refuse_other_responses({each.name: each.response for each in scores})
+    subjects, left_out = _by_subject(scores)
+    candidates.refuse_other_trials(
+        {each.name: {key: each.fingerprints.get(key, "") for key in subjects} for each in scores}
+    )
+    if settings.get("cross_validate"):
+        scores = [
+            _cross_validated(fit, each, subjects, settings)
+            for fit, each in zip(fits, scores, strict=True)
+        ]
+        subjects, left_out = _by_subject(scores)
+    tell(
+        [
+            f"Left out of every model: {listing(names, 50)} ({why})."
+            for why, names in left_out.items()
+        ]
+    )
+    each_subject = pd.concat([_summed(each, subjects) for each in scores], ignore_index=True)
+    each_subject = each_subject.dropna(axis=1)
+    table = _totals(each_subject, settings["evidence"])
+    origin = fits[0].options if isinstance(fits[0], Fit) else {"fits": list(map(os.fspath, fits))}
+    options = origin | settings | {"model": [each.name for each in scores], "left_out": left_out}
+    return Result(
+        {"comparison": table, "subjects": each_subject},
+        record_of("compare", options),
+        _verdict(table, settings["evidence"]),
+    )
+
+
+def _is_fit(given: Any) -> bool:
+    if isinstance(given, str | os.PathLike):
+        return (read_record(Path(given)) or {}).get("command") == "fit"
+    return isinstance(given, Fit)
+
+
+def _scores(fit: Any) -> Scores:
+    if isinstance(fit, Fit):
+        return Scores.of(fit.problem.name, fit.table, fit.record)
+    if not _is_fit(fit):
+        raise RlmapsError(
+            f"'{fit}' is not a saved fit, or lacks the .json file that was written beside it."
+        )
+    saved, record = load(fit), read_record(Path(fit)) or {}
+    subject = saved.frame.columns[0]
+    codes, labels = identify(saved, subject)
+    columns = {name: saved.numbers(name) for name in _SUMMED if name in saved.frame.columns}
+    if absent := {"n", "loglik", "aic", "bic"} - columns.keys():
+        raise DataError(f"{fit} has lost its column {listing(absent)}. Fit the model again.")
+    table = pd.DataFrame({subject: labels.iloc[codes].to_numpy(), **columns})
+    return Scores.of(record["options"]["model"], table, record)
+
+
+def _with_distinct_names(fits: Sequence[Any], scores: list[Scores]) -> list[Scores]:
+    """Two fits of one model, with other options, are told apart by their files or places."""
+    names = [each.name for each in scores]
+    return [
+        each
+        if names.count(each.name) == 1
+        else dataclasses.replace(
+            each,
+            name=f"{each.name} ({i + 1 if isinstance(fit, Fit) or fits.count(fit) > 1 else fit})",
+        )
+        for i, (fit, each) in enumerate(zip(fits, scores, strict=True))
+    ]
+
+
+def _by_subject(scores: Sequence[Scores]) -> tuple[list[str], dict[str, list[str]]]:
+    """The subjects that every model has scored alike, and the others by the reason."""
+    counts = {}
+    for each in scores:
+        usable = each.table.get("cv_loglik", each.table["loglik"]).notna()
+        labels = each.table.iloc[:, 0].astype(str)
+        counts[each.name] = (
+            each.table["n"].where(usable, 0).astype(float).groupby(labels, sort=False).sum()
+        )
+    table = pd.DataFrame(counts).fillna(0)
+    # A session that no model could fit costs its subject nothing; one that some could not does.
+    lacking = table.lt(table.max(axis=1), axis=0) | (table == 0)
+    if lacking.any(axis=1).all():
+        candidates.refuse_other_trials({each.name: each.fingerprints for each in scores})
+        raise DataError("These fits are not comparable: no subject has been fitted by all of them.")
+    left_out: dict[str, list[str]] = {}
+    for subject, row in lacking[lacking.any(axis=1)].iterrows():
+        if (table.loc[subject] > 0).all():
+            candidates.refuse_other_trials(
+                {each.name: {subject: each.fingerprints.get(subject, "")} for each in scores}
+            )
+        reason = "no model has a score" if row.all() else f"no score from {listing(row.index[row])}"
+        left_out.setdefault(reason, []).append(subject)
+    return list(table.index[~lacking.any(axis=1)]), left_out
+
+
+def _cross_validated(
+    fit: Any, scores: Scores, subjects: list[str], settings: dict[str, Any]
+) -> Scores:
+    if not isinstance(fit, Fit):
+        raise RlmapsError(
+            "Cross-validation needs the trials. Give the table and the models' names."
+        )
+    table = scores.table
+    units = np.flatnonzero(table.iloc[:, 0].astype(str).isin(subjects) & table["loglik"].notna())
+    logliks = np.full(len(table), np.nan)
+    logliks[units] = held_out_logliks(
+        fit.problem, units, settings["cross_validate"], settings.get("folds"), fit.how
+    )
+    return dataclasses.replace(scores, table=table.assign(cv_loglik=logliks))
+
+
+def _summed(scores: Scores, subjects: list[str]) -> pd.DataFrame:
+    table = scores.table[scores.table.get("cv_loglik", scores.table["loglik"]).notna()]
+    groups = table.groupby(table.iloc[:, 0].astype(str).to_numpy())
+    sums = groups[[name for name in _SUMMED if name in table]].sum(skipna=False).loc[subjects]
+    sums = sums.astype(float).astype({"n": int})
+    sums.insert(0, "k", ((sums["aic"] + 2 * sums["loglik"]) / 2).round().astype(int))
+    sums.insert(0, "model", scores.name)
+    sums.insert(0, "subject", groups[table.columns[0]].first())
+    return sums
+
+
+def _totals(subjects: pd.DataFrame, evidence: str) -> pd.DataFrame:
+    column, factor, _ = EVIDENCE[evidence]
+    if column not in subjects:
+        raise RlmapsError("Laplace evidence needs priors. Fit every model with --method map.")
+    groups = subjects.drop(columns="subject").groupby("model", sort=False)
+    logs = pd.DataFrame({name: factor * rows[column].to_numpy() for name, rows in groups})
+    table = groups.sum().reset_index()
+    table.insert(1, "subjects", len(logs))
+    table["best_for"] = np.bincount(logs.to_numpy().argmax(axis=1), minlength=len(table))
+    return table.merge(select_models(logs), on="model")
+
+
+def _verdict(table: pd.DataFrame, evidence: str) -> str:
+    best = table.loc[table["pep"].idxmax()]
+    lead = (
+        f"{best['model']} wins"
+        if best["pep"] >= 0.95
+        else f"No model wins clearly. {best['model']} leads"
+    )
+    return (
+        f"{lead}: by {EVIDENCE[evidence].words} it is best for {best['best_for']:,} of "
+        f"{best['subjects']:,} subjects, with a protected exceedance probability of "
+        f"{best['pep']:.3f}."
+    )

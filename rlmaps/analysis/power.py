@@ -1,0 +1,206 @@
+"""The chance that a study detects an effect, from simulating and refitting whole studies."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from rlmaps.analysis.contrasts import TESTS, contrast
+from rlmaps.catalogue import ModelLike, TaskLike, find_model, name_of
+from rlmaps.core.model import Model
+from rlmaps.core.parameter_map import ParameterMap
+from rlmaps.core.space import Space
+from rlmaps.data.parameter_table import read_parameters
+from rlmaps.errors import RlmapsError, unknown
+from rlmaps.execution.batches import Coefficients
+from rlmaps.execution.chunks import at_least, progress, tell
+from rlmaps.fitting.driver import Method, estimate
+from rlmaps.fitting.fit import Parameters, TableFitOptions, split_options, table_in
+from rlmaps.output import record_of
+from rlmaps.results import Result
+from rlmaps.simulation.population import draw, drawn_ranges
+from rlmaps.simulation.stages import InTask, batches, seed_of
+
+DESIGNS = ("between", "within")
+MOST_FITS = 20_000_000
+
+
+def power(
+    model: ModelLike,
+    task: TaskLike,
+    *,
+    effect: Mapping[str, float] | None = None,
+    subjects: int | Sequence[int] = (10, 20, 40),
+    trials: int | Sequence[int] | None = None,
+    sessions: int = 1,
+    design: str = "between",
+    studies: int = 200,
+    test: str = "t",
+    alpha: float = 0.05,
+    settings: Mapping[str, Any] | None = None,
+    parameters: Parameters | None = None,
+    **options: Unpack[TableFitOptions],
+) -> Result:
+    """The share of simulated studies in which `groups` finds an effect on a parameter.
+
+    Args:
+        effect: what is added to each named parameter in the second group or condition.
+        subjects: the numbers to try, in each group.
+        trials: the numbers to try, in each session; by default the task's own.
+        sessions: how many each subject has in a condition. They are fitted apart and averaged.
+        design: "between" two groups, or "within" subjects who take both conditions.
+        studies: how many to simulate for each number of trials.
+        test, alpha: the two-sided test, "t" or "rank", and its level.
+        parameters: fits to draw subjects from, in place of the typical ranges.
+
+    Other keywords are those of `fit`. `bounds` also set the range that subjects are drawn from.
+    """
+    constraints, how, reading = split_options(options)
+    for kind, value, known in (("design", design, DESIGNS), ("test", test, TESTS)):
+        if value not in known:
+            raise unknown(kind, value, known)
+    if not effect or not 0 < alpha < 1:
+        raise RlmapsError(
+            "State an effect, as in --effect learning_rate=0.1, and an alpha below 1."
+        )
+    sizes = sorted({at_least(2, size, "subjects") for size in np.ravel(subjects).tolist()})
+    lengths = np.ravel(trials).tolist() if trials is not None else [None]
+    stages = [InTask.of(task, length, settings, reading) for length in dict.fromkeys(lengths)]
+    shape = at_least(1, studies, "studies"), 2, max(sizes, default=0)
+    if not 0 < np.prod(shape, dtype=float) * at_least(1, sessions, "sessions") <= MOST_FITS:
+        raise RlmapsError(
+            f"That needs over {MOST_FITS:,} fits, or none. Change --studies or --subjects."
+        )
+    found = find_model(model)
+    build = ParameterMap(found, stages[0].design(found, name_of(model)))
+    space, drawn = Space(build, constraints), Space(build, constraints, keep_given=True)
+    effect = space.by_entry(effect)
+    for name in effect.keys() - set(space.free):
+        raise RlmapsError(f"'{name}' is fixed, so no effect on it can be found. Add --free {name}.")
+    truth = _subjects(
+        drawn,
+        stages[0],
+        effect,
+        parameters,
+        shape,
+        design == "within",
+        at_least(0, how.seed, "seed"),
+    )
+    rows = []
+    with progress(len(stages) * truth[..., 0].size * sessions, "Simulating", how.quiet) as bar:
+        for stage in stages:
+            values = _estimates(found, space, stage, truth, sessions, how, bar)
+            for name in effect:
+                for size in sizes:
+                    first, second = np.moveaxis(values[:, :, :size, space.free.index(name)], 1, 0)
+                    tested = contrast(first, second, design == "within", test)
+                    row = {
+                        "parameter": name,
+                        "effect": effect[name],
+                        "subjects": size,
+                        "trials": stage.trials,
+                    }
+                    rows.append(
+                        row
+                        | _share(tested.p < alpha)
+                        | {"estimated_effect": np.nanmedian(tested.difference)}
+                    )
+    table = pd.DataFrame(rows)
+    text = (
+        f"Each power is the share of {studies:,} simulated studies with p < {alpha:g} in a "
+        f"two-sided {test} test {design} subjects."
+    )
+    tell([text], how.quiet)
+
+    def figures() -> dict[str, Any]:
+        from rlmaps.plots.power import power_figure
+
+        return {"power": power_figure(table, design, alpha)}
+
+    origin = {"model": name_of(model), "task": name_of(task), "settings": settings, **options}
+    origin |= {
+        "effect": effect,
+        "sessions": sessions,
+        "design": design,
+        "studies": studies,
+        "test": test,
+        "alpha": alpha,
+    }
+    origin["parameters"] = (
+        parameters if isinstance(parameters, str | os.PathLike | None) else "given"
+    )
+    return Result({"power": table}, record_of("power", origin), text, figures)
+
+
+def _subjects(
+    space: Space,
+    stage: InTask,
+    effect: Mapping[str, float],
+    parameters: Parameters | None,
+    shape: tuple[int, int, int],
+    within: bool,
+    seed: int,
+) -> Coefficients:
+    """True coefficients by study, group and subject. The effect moves no one past a bound."""
+    names, count, summary = space.build.names, int(np.prod(shape)), stage.summary(np.arange(1))
+    shift = np.array([effect.get(name, 0.0) for name in names])
+    if parameters is None:
+        pool = draw(space, summary, count, seed)
+        for i, name in enumerate(space.free):
+            low, high = (float(x[0, i]) for x in drawn_ranges(space, summary, 1))
+            ranges, k = space.ranges(summary, 1), names.index(name)
+            floor, ceiling = (float((x * ranges.scale)[0, i]) for x in (ranges.low, ranges.high))
+            start, end = max(low, floor - shift[k]), min(high, ceiling - shift[k])
+            if not start < end:
+                raise RlmapsError(f"An effect of {shift[k]:g} would move '{name}' past its bounds.")
+            pool[:, k] = start + (pool[:, k] - low) * (end - start) / (high - low)
+    else:
+        table, ranges = read_parameters(table_in(parameters), space), space.ranges(summary, 1)
+        moved = (table.coefficients + shift)[:, [names.index(name) for name in space.free]]
+        is_moved = np.isin(space.free, list(effect))
+        past = (
+            (moved < ranges.low * ranges.scale) | (moved > ranges.high * ranges.scale)
+        ) & is_moved
+        usable = table.complete & ~past.any(axis=1)
+        if not usable.any():
+            raise RlmapsError("The effect would move every subject of the parameters past a bound.")
+        tell(
+            [f"Leaving out {(~usable).sum():,} fits that are empty or too near a bound."],
+            bool(usable.all()),
+        )
+        pool = np.random.default_rng(seed).choice(table.coefficients[usable], count)
+    truth = pool.reshape(*shape, len(names))
+    truth[:, 1] = truth[:, 0 if within else 1] + shift
+    return truth
+
+
+def _estimates(
+    model: Model,
+    space: Space,
+    stage: InTask,
+    truth: Coefficients,
+    sessions: int,
+    how: Method,
+    bar: Any,
+) -> np.ndarray:
+    """Each subject's estimates, averaged over their sessions."""
+    flat, quietly = truth.reshape(-1, truth.shape[-1]), dataclasses.replace(how, quiet=True)
+    values = np.empty((len(flat), len(space.free)))
+    for batch in batches(stage, len(flat) * sessions, sessions):
+        subject, seed = batch // sessions, seed_of(how.seed, stage.trials, batch[0])
+        simulated = stage.simulate(space.build, flat[subject], batch, how, seed)
+        found = estimate(space, stage.as_read_by(model, simulated, batch), quietly)
+        values[subject[::sessions]] = pd.DataFrame(found.values).groupby(subject).mean()
+        bar.update(len(batch))
+    return values.reshape(*truth.shape[:-1], -1)
+
+
+def _share(detected: np.ndarray) -> dict[str, Any]:
+    """With Wilson's 95% interval, for the chance in the simulation itself."""
+    share, pull = detected.mean(), 1.96**2 / len(detected)
+    half = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    low, high = ((share + pull / 2 + sign * half) / (1 + pull) for sign in (-1, 1))
+    return {"power": share, "low": low, "high": high}

@@ -1,0 +1,301 @@
+"""Whether known parameters, and the model that made the data, come back from a fit."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Unpack, cast
+
+import numpy as np
+import pandas as pd
+
+from rlmaps.analysis import candidates
+from rlmaps.analysis.candidates import Models
+from rlmaps.catalogue import TaskLike, find_model, is_task
+from rlmaps.core.model import Model, as_role, response_of
+from rlmaps.core.parameter_map import ParameterMap
+from rlmaps.core.space import Constraints, Space
+from rlmaps.data.dataset import Data, Dataset, read
+from rlmaps.data.options import ReadOptions
+from rlmaps.data.parameter_table import TRUE, read_parameters
+from rlmaps.data.roles import SYNONYMS
+from rlmaps.data.trials import Units
+from rlmaps.errors import RlmapsError
+from rlmaps.execution.batches import Coefficients
+from rlmaps.execution.chunks import at_least, progress, tell
+from rlmaps.fitting.driver import Estimates, Method, estimate
+from rlmaps.fitting.fit import FitOptions, Parameters, Problem, split_options, table_in
+from rlmaps.output import record_of
+from rlmaps.replay import coefficients_for
+from rlmaps.results import Result
+from rlmaps.simulation.population import draw
+from rlmaps.simulation.stages import InTask, Stage, batches, build_on, seed_of, stage_for
+
+MOST_DATASETS = 10_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Generator:
+    """A model to simulate and to fit, with the true coefficients and the unit of each data set."""
+
+    name: str
+    model: Model
+    space: Space
+    how: Method
+    truth: Coefficients
+    units: Units
+
+
+def recover(
+    models: Models,
+    source: TaskLike | Data,
+    *,
+    datasets: int = 1000,
+    trials: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    parameters: Parameters | None = None,
+    simulate_in: TaskLike | None = None,
+    **options: Unpack[FitOptions],
+) -> Result:
+    """Simulate data sets from each model, fit every model to them, and see what comes back.
+
+    `table` has each parameter's correlation, bias and interval coverage. `tables` adds `estimates`,
+    `tradeoffs` and, for several models, `confusion` and `inverse_confusion`.
+
+    Args:
+        source: a task, for parameters from their typical ranges; or data, for the subjects' own
+            trials and fitted parameters.
+        datasets: how many to simulate from each model.
+        trials, settings: of the task.
+        parameters: fits or a table of values to simulate from instead, for a single model.
+        simulate_in: for data that do not say what the other actions would have paid: a task, or
+            "estimated" to draw outcomes from nearby trials.
+
+    Other keywords are those of `fit`.
+    """
+    named, (constraints, how, reading) = candidates.named(models), split_options(options)
+    if not 2 <= at_least(2, datasets, "datasets") <= MOST_DATASETS:
+        raise RlmapsError(f"datasets must be at most {MOST_DATASETS:,}.")
+    if not named or (parameters is not None and len(named) > 1):
+        raise RlmapsError("Name one model or more; with --parameters, the one that they belong to.")
+    at_least(0, how.seed, "seed")
+    dataset = _as_data(source, find_model(next(iter(named.values()))), reading)
+    if dataset is None:
+        if simulate_in is not None:
+            raise RlmapsError("--simulate-in goes with a table of trials, not with a task.")
+        task = InTask.of(cast(TaskLike, source), trials, settings, reading)
+        stage: Stage = task
+        generators = _in_task(named, task, constraints, parameters, datasets, how)
+        origin = {"task": task.name, "trials": task.trials, **options}
+    else:
+        if trials is not None:
+            raise RlmapsError("--trials goes with a task. Data keep their own number of trials.")
+        problems = candidates.problems_for(named, dataset, constraints, {}, how.quiet)
+        stage = stage_for(problems, simulate_in, settings)
+        methods = candidates.methods_for(problems, how)
+        fitted = [
+            coefficients_for(p, parameters, own)[0]
+            for p, own in zip(problems, methods, strict=True)
+        ]
+        generators = from_fits(problems, fitted, stage, datasets, how)
+        origin = {"data": dataset.path, "simulate_in": simulate_in, **options}
+    origin |= {"settings": settings, "parameters": _path_of(parameters)}
+    result = run_recovery(generators, stage, origin)
+    tell(result.text.splitlines(), how.quiet)
+    return result
+
+
+def _path_of(parameters: Any) -> Any:
+    return parameters if isinstance(parameters, str | os.PathLike | None) else "given"
+
+
+def _as_data(source: Any, model: Model, reading: ReadOptions) -> Dataset | None:
+    """A table is data if it has the model's response, and otherwise a schedule."""
+    if is_task(source):
+        return None
+    dataset, response = read(source, **reading), as_role(model.response)
+    roles = [name for name in (response.name, response.source) if name]
+    names = [*roles, *(synonym for role in roles for synonym in SYNONYMS.get(role, ()))]
+    stated = dataset.options.get("columns", {}).keys() & set(roles)
+    is_schedule = not isinstance(source, Dataset) and not (dataset.path or Path("-")).is_dir()
+    return None if is_schedule and not stated and not dataset.table.matching(names) else dataset
+
+
+def _in_task(
+    models: Mapping[str, Any],
+    stage: InTask,
+    constraints: Constraints,
+    parameters: Parameters | None,
+    count: int,
+    how: Method,
+) -> list[Generator]:
+    found = {name: find_model(model) for name, model in models.items()}
+    candidates.refuse_other_responses({name: response_of(model) for name, model in found.items()})
+    if len({(m.learns_without_response, m.learns_across_sessions) for m in found.values()}) > 1:
+        raise RlmapsError(
+            "These models differ in which trials teach them. Recover them one by one."
+        )
+    shares = candidates.share_out(found, {**constraints, "priors": how.priors})
+    generators: list[Generator] = []
+    units = np.arange(count)
+    for (name, model), share in zip(found.items(), shares, strict=True):
+        own, build = (
+            dataclasses.replace(how, priors=share.pop("priors")),
+            ParameterMap(model, stage.design(model, name)),
+        )
+        drawn = Space(build, cast(Constraints, share), keep_given=True)
+        if parameters is None:
+            truth = draw(drawn, stage.summary(units), count, [how.seed, len(generators)])
+        else:
+            table = read_parameters(table_in(parameters), drawn)
+            truth = table.coefficients[_in_turn(np.flatnonzero(table.complete), count)]
+        generators.append(
+            Generator(name, model, Space(build, cast(Constraints, share)), own, truth, units)
+        )
+    return generators
+
+
+def _in_turn(rows: Units, count: int) -> Units:
+    """An even spread over the rows, each used about equally often."""
+    if not len(rows):
+        raise RlmapsError("No subject has a value for every parameter.")
+    return rows[np.arange(count) * len(rows) // count]
+
+
+def from_fits(
+    problems: Sequence[Problem],
+    fitted: Sequence[Coefficients],
+    stage: Stage,
+    count: int,
+    how: Method,
+) -> list[Generator]:
+    units, generators = _in_turn(candidates.shared_units(problems, fitted), count), []
+    for problem, truth, own in zip(
+        problems, fitted, candidates.methods_for(problems, how), strict=True
+    ):
+        space = Space(build_on(stage, problem), problem.constraints)
+        generators.append(Generator(problem.name, problem.model, space, own, truth[units], units))
+    return generators
+
+
+def run_recovery(generators: Sequence[Generator], stage: Stage, origin: dict[str, Any]) -> Result:
+    count, names = len(generators[0].units), [each.name for each in generators]
+    estimates, winners = [], []
+    with progress(count * len(generators), "Recovering", generators[0].how.quiet) as bar:
+        for index in range(len(generators)):
+            own, bic = _refit(generators, index, stage, bar.update)
+            estimates.append(own)
+            winners.append(
+                np.bincount(bic.argmin(axis=1)[np.isfinite(bic).any(axis=1)], minlength=len(names))
+            )
+    pairs = list(zip(generators, estimates, strict=True))
+    tables = {
+        "recovery": pd.DataFrame(
+            [row for pair in pairs for row in _accuracy(*pair)], columns=_COLUMNS
+        ),
+        "estimates": pd.concat([_estimates(*pair) for pair in pairs], ignore_index=True),
+        "tradeoffs": pd.DataFrame(
+            [row for pair in pairs for row in _tradeoffs(*pair)],
+            columns=["model", "parameter", "other", "correlation"],
+        ),
+    }
+    if len(names) > 1:
+        counts = pd.DataFrame(winners, names, names)
+        for title, index_name, matrix in (
+            ("confusion", "simulated", counts),
+            ("inverse_confusion", "best_fit", counts.T),
+        ):
+            tables[title] = (
+                matrix.div(matrix.sum(axis=1), axis=0).rename_axis(index_name).reset_index()
+            )
+    text = f"Simulated {count:,} data sets from {' and from '.join(names)}, {stage.about}."
+
+    def figures() -> dict[str, Any]:
+        from rlmaps.plots.recovery import recovery_figures
+
+        return recovery_figures(tables)
+
+    return Result(
+        tables, record_of("recover", origin | {"model": names, "datasets": count}), text, figures
+    )
+
+
+def _refit(
+    generators: Sequence[Generator], index: int, stage: Stage, advance: Callable[[int], Any]
+) -> tuple[Estimates, np.ndarray]:
+    """One model's estimates from its own data, and every model's BIC on them."""
+    maker = generators[index]
+    own = Estimates.blank(len(maker.units), len(maker.space.free))
+    bic = np.empty((len(maker.units), len(generators)))
+    for batch in batches(stage, len(maker.units)):
+        units, seed = maker.units[batch], seed_of(maker.how.seed, index, batch[0])
+        simulated = stage.simulate(maker.space.build, maker.truth[batch], units, maker.how, seed)
+        for j, rival in enumerate(generators):
+            trials = stage.as_read_by(rival.model, simulated, units)
+            found = estimate(rival.space, trials, dataclasses.replace(rival.how, quiet=True))
+            penalty = len(rival.space.free) * np.log(np.maximum(trials.n_scored, 1))
+            bic[batch, j] = np.nan_to_num(penalty - 2 * found.loglik, nan=np.inf)
+            if j == index:
+                own.put(batch, found)
+        advance(len(batch))
+    return own, bic
+
+
+def _true_and_fitted(generator: Generator, found: Estimates) -> tuple[np.ndarray, np.ndarray]:
+    space, fitted = generator.space, ~np.isnan(found.loglik)
+    truth = generator.truth[:, [space.build.names.index(name) for name in space.free]]
+    return truth[fitted], found.values[fitted]
+
+
+_COLUMNS = [
+    *("model", "parameter", "correlation", "rank_correlation", "bias", "median_bias", "rmse"),
+    *("coverage", "flagged"),
+]
+
+
+def _accuracy(generator: Generator, found: Estimates) -> list[list[Any]]:
+    truth, values = _true_and_fitted(generator, found)
+    rows = []
+    for i, name in enumerate(generator.space.free):
+        pair, se = (
+            pd.DataFrame({0: truth[:, i], 1: values[:, i]}),
+            found.errors[~np.isnan(found.loglik), i],
+        )
+        errors, known = pair[1] - pair[0], ~np.isnan(se)
+        correlations = [frame.corr().iloc[0, 1] for frame in (pair, pair.rank())]
+        spread = [errors.mean(), errors.median(), np.sqrt((errors**2).mean())]
+        covered = (errors.abs() <= 1.959964 * se)[known].mean()
+        rows.append(
+            [
+                generator.name,
+                name,
+                *correlations,
+                *spread,
+                covered,
+                1 - known.sum() / len(found.loglik),
+            ]
+        )
+    return rows
+
+
+def _tradeoffs(generator: Generator, found: Estimates) -> list[list[Any]]:
+    """Rank correlations of the errors, which a few estimates at a far bound cannot dominate."""
+    truth, values = _true_and_fitted(generator, found)
+    matrix = pd.DataFrame(values - truth, columns=list(generator.space.free)).rank().corr()
+    return [
+        [generator.name, a, b, matrix[a][b]]
+        for i, a in enumerate(matrix)
+        for b in matrix.columns[i + 1 :]
+    ]
+
+
+def _estimates(generator: Generator, found: Estimates) -> pd.DataFrame:
+    space = generator.space
+    columns: dict[str, Any] = {
+        "model": generator.name,
+        "dataset": np.arange(1, len(found.loglik) + 1),
+    }
+    for i, name in enumerate(space.free):
+        columns[TRUE + name] = generator.truth[:, space.build.names.index(name)]
+        columns |= {name: found.values[:, i], f"{name}_se": found.errors[:, i]}
+    return pd.DataFrame(columns | {"loglik": found.loglik, "flags": found.flags})

@@ -1,0 +1,103 @@
+"""The commands: their arguments and options."""
+
+import dataclasses
+
+from rlmaps.cli import options as o
+
+ARGUMENTS = {
+    "MODEL": "a name, a name with parts (delta+lapse), or my_file.py:MyModel",
+    "DATA": "a table, or a BIDS folder",
+    "TASK": "a name, a schedule table, or my_file.py:MyTask",
+    "SOURCE": "a task; or data, for the subjects' own trials and fitted parameters",
+    "FITS": "a table that `rlmaps fit` wrote",
+    "FACTOR": "the column of groups or conditions",
+    "PAPER": "ballard2019",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    """A command calls the Python function of the same name. Dots mark an argument that repeats."""
+
+    help: str
+    arguments: tuple[str, ...]
+    options: tuple[o.Option, ...] = ()
+
+
+_FOR_SCHEDULES = tuple(x for x in o.READING if x.flag not in ("task", "unscored", "no-feedback"))
+_FITTING = (*o.FITTING, *o.CONSTRAINTS, *o.RUNNING)
+_FITTING_DATA = (*_FITTING, *o.READING)
+
+COMMANDS = {
+    "fit": Command(
+        "find each subject's best parameters", ("MODEL", "DATA"), (o.OUT, *_FITTING_DATA)
+    ),
+    "simulate": Command(
+        "simulate subjects in a task",
+        ("MODEL", "TASK"),
+        (
+            o.OUT,
+            o.SUBJECTS,
+            o.TRIALS,
+            o.SET,
+            o.PARAMETERS,
+            *o.CONSTRAINTS,
+            *o.RUNNING,
+            *_FOR_SCHEDULES,
+        ),
+    ),
+    "latents": Command(
+        "put values, prediction errors and loglik beside each trial",
+        ("MODEL", "DATA"),
+        (o.OUT, o.PARAMETERS, *_FITTING_DATA),
+    ),
+    "compare": Command(
+        "find which model explains the data best; or name saved fits in place of DATA and MODEL",
+        ("DATA", "MODEL..."),
+        (o.OUT, o.PER_SUBJECT, *o.COMPARING, *_FITTING_DATA),
+    ),
+    "recover": Command(
+        "see whether known parameters and models come back from a fit",
+        ("MODEL...", "SOURCE"),
+        (o.FOLDER, o.FIGURES, o.DATASETS, o.TRIALS, o.PARAMETERS, *o.ON_OWN_TRIALS, *_FITTING_DATA),
+    ),
+    "check": Command(
+        "set the behaviour of simulated subjects beside the data",
+        ("MODEL...", "DATA"),
+        (
+            o.OUT,
+            o.FIGURES,
+            o.SIMULATIONS,
+            o.STATISTIC,
+            o.PARAMETERS,
+            *o.ON_OWN_TRIALS,
+            *_FITTING_DATA,
+        ),
+    ),
+    "groups": Command(
+        "test fitted parameters for differences between groups or conditions",
+        ("FITS", "FACTOR"),
+        (o.OUT, o.FACTOR_DATA, o.TEST, *o.INTERVALS),
+    ),
+    "intervals": Command(
+        "give profile-likelihood or bootstrap intervals",
+        ("MODEL", "DATA"),
+        (o.OUT, o.KIND, *o.INTERVALS, o.SIMULATIONS, *o.ON_OWN_TRIALS, *_FITTING_DATA),
+    ),
+    "power": Command(
+        "find the chance that a study detects an effect",
+        ("MODEL", "TASK"),
+        (o.OUT, o.FIGURES, *o.PLANNING, o.TEST, o.SET, o.PARAMETERS, *_FITTING, *_FOR_SCHEDULES),
+    ),
+    "report": Command(
+        "write fits, comparison, recovery and checks as one HTML file",
+        ("DATA", "MODEL..."),
+        (o.OUT, o.DATASETS, o.SIMULATIONS, *o.COMPARING, *o.ON_OWN_TRIALS, *_FITTING_DATA),
+    ),
+    "reproduce": Command(
+        "redo a paper's analyses", ("PAPER",), (o.FOLDER, o.FIGURES, o.PAPER_DATA, o.RUNNING[0])
+    ),
+    "models": Command("list the models, or describe one", ("MODEL",)),
+    "tasks": Command("list the tasks, or describe one", ("TASK",)),
+}
+EVERY_OPTION = [option for command in COMMANDS.values() for option in command.options]

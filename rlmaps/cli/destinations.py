@@ -1,0 +1,65 @@
+"""Where a command's results go: checked before the work starts, and written after it."""
+
+import dataclasses
+import sys
+from pathlib import Path
+from typing import Any
+
+from rlmaps.cli import options
+from rlmaps.cli.commands import Command
+from rlmaps.errors import RlmapsError
+
+# Options that name a file for another of a result's tables.
+_SIDE_TABLES = {"per_subject": "subjects"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Destinations:
+    out: Path | None
+    is_folder: bool
+    figures: str
+    sides: dict[str, Path]
+
+    @classmethod
+    def take_from(cls, keywords: dict[str, Any], command: Command) -> "Destinations":
+        out = keywords.pop("out", None)
+        sides = {
+            table: Path(keywords.pop(key)) for key, table in _SIDE_TABLES.items() if key in keywords
+        }
+        is_folder = options.FOLDER in command.options
+        return cls(
+            None if out is None else Path(out), is_folder, keywords.pop("figures", "svg"), sides
+        )
+
+    def check(self, sources: list[Any]) -> None:
+        from rlmaps import catalogue, output, results
+
+        names = [x for each in sources for x in (each if isinstance(each, list) else [each]) if x]
+        inputs = [catalogue.file_of(str(name)) for name in names]
+        results.check_figure_format(self.figures)
+        files = [*self.sides.values(), *([self.out] if self.out and not self.is_folder else [])]
+        if len({file.resolve() for file in files}) < len(files):
+            raise RlmapsError("Two results would go to the same file. Give each its own name.")
+        for file in files:
+            output.check_destination(file, inputs)
+        if self.out and self.is_folder:
+            output.check_folder(self.out)
+
+    def write(self, result: Any) -> None:
+        import pandas as pd
+
+        from rlmaps import output, results
+
+        for name, path in self.sides.items():
+            output.write_table(result.tables[name], path, result.record)
+        is_table = isinstance(result, pd.DataFrame)
+        if self.out is None and not is_table and hasattr(result, "html"):
+            sys.stdout.buffer.write(result.html.encode())
+        elif self.out is None:
+            output.write_csv(result if is_table else result.table, sys.stdout.buffer)
+        elif is_table:
+            output.write_table(result, self.out, result.attrs["rlmaps"])
+        elif isinstance(result, results.Result):
+            (result.save_folder if self.is_folder else result.save_file)(self.out, self.figures)
+        else:
+            result.save(self.out)

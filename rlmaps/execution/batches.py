@@ -1,0 +1,87 @@
+"""Running a pure function of one unit's steps over all units, in padded batches."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from rlmaps.core.parameter_map import ParameterMap
+from rlmaps.core.scans import step_log_likelihoods
+from rlmaps.core.steps import Steps
+from rlmaps.data.trials import Trials, Units
+from rlmaps.execution.chunks import power_of_two, run_chunks, thread_count
+
+Coefficients = Float[np.ndarray, "unit coefficient"]
+
+_BATCH_STEPS = 1 << 17
+
+
+def over_steps(
+    function: Callable[..., dict[str, Array]],
+    build: ParameterMap,
+    trials: Trials,
+    coefficients: Coefficients,
+    threads: int | None,
+    quiet: bool,
+    seed: int | None = None,
+) -> dict[str, np.ndarray]:
+    """`function(model, steps)` for each unit, end to end; with a `seed` it also gets a key.
+
+    Floats are NaN for units that are refused or have no coefficients.
+    """
+    usable = ~np.isnan(coefficients).any(axis=1)
+    usable[list(trials.refusals)] = False
+    # Padding to a power of 4 wastes less time than compiling for more lengths would take.
+    lengths = trials.lengths
+    classes = np.ceil(np.log2(np.maximum(lengths, 256)) / 2)
+    chunks, shapes = [], {}
+    for size in np.unique(classes[usable]):
+        alike = np.flatnonzero(usable & (classes == size))
+        length = -(-int(lengths[alike].max()) // 64) * 64
+        width = min(power_of_two(len(alike)), max(_BATCH_STEPS // length, 1))
+        chunks += np.split(alike, range(width, len(alike), width))
+        shapes[size] = width, length
+
+    def work(units: Units) -> dict[str, np.ndarray]:
+        width, length = shapes[classes[units[0]]]
+        lanes = np.resize(units, width)
+        found = _batch(
+            function, build, coefficients[lanes], trials.padded(lanes, length), lanes, seed
+        )
+        real = np.arange(length) < lengths[units, None]
+        return {name: np.asarray(x)[: len(units)][real] for name, x in found.items()}
+
+    columns: dict[str, np.ndarray] = {}
+    done = run_chunks(work, chunks, threads=thread_count(threads), doing="Replaying", quiet=quiet)
+    for units, found in done:
+        for name, values in found.items():
+            if name not in columns:
+                blank = np.nan if values.dtype.kind == "f" else 0
+                columns[name] = np.full((trials.starts[-1], *values.shape[1:]), blank, values.dtype)
+            columns[name][trials.steps_of(units)] = values
+    return columns
+
+
+def step_logliks(
+    build: ParameterMap, trials: Trials, coefficients: Coefficients, threads: int | None
+) -> Float[np.ndarray, " step"]:
+    found = over_steps(_logliks, build, trials, coefficients, threads, True)
+    return found.get("loglik", np.full(trials.starts[-1], np.nan))
+
+
+def _logliks(model: Any, steps: Steps) -> dict[str, Array]:
+    return {"loglik": step_log_likelihoods(model, steps)}
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _batch(
+    function: Any, build: ParameterMap, coefficients: Array, batch: Steps, units: Array, seed: Any
+) -> dict[str, Array]:
+    def one(own: Array, steps: Steps, unit: Array) -> dict[str, Array]:
+        keys = () if seed is None else (jax.random.fold_in(jax.random.key(seed), unit),)
+        return function(build(list(own)), steps, *keys)
+
+    return jax.vmap(one)(coefficients, batch, units)

@@ -1,0 +1,34 @@
+"""The Laplace approximation to each unit's marginal likelihood."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from rlmaps.core.space import Ranges
+from rlmaps.data.trials import Units
+from rlmaps.fitting.priors import Prior
+from rlmaps.fitting.search import Optima
+
+
+def laplace_evidence(
+    priors: Sequence[Prior], optima: Optima, ranges: Ranges, units: Units
+) -> Float[np.ndarray, " unit"]:
+    """NaN without priors. The Gaussian around the optimum counts only within the bounds."""
+    if not priors:
+        return np.full(len(units), np.nan)
+    from scipy.special import ndtr
+
+    scale, low, high = ranges.scale[units], ranges.low[units], ranges.high[units]
+    multiples, slope = optima.values / scale, optima.slope / scale
+    log_prior = sum(
+        prior.normalised(multiples[:, i], scale[:, i], low[:, i], high[:, i])
+        for i, prior in enumerate(priors)
+    )
+    curvature = np.nan_to_num(optima.curvature) / (slope[:, :, None] * slope[:, None])
+    # A flat direction has the spread of its bounds, not an infinite one.
+    curvature = curvature + np.eye(len(priors)) * (1e-12 + (high - low) ** -2.0)[:, None]
+    sd = np.sqrt(np.abs(np.diagonal(np.linalg.inv(curvature), axis1=1, axis2=2)))
+    inside = np.log(ndtr((high - multiples) / sd) - ndtr((low - multiples) / sd)).sum(axis=1)
+    volume = 0.5 * (len(priors) * np.log(2 * np.pi) - np.linalg.slogdet(curvature)[1])
+    return optima.loglik + log_prior + volume + inside

@@ -1,0 +1,1 @@
+"""Reproductions of published analyses, written with the public API alone."""

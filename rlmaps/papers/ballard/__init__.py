@@ -1,0 +1,1 @@
+"""Ballard, Wagner & McClure (2019), Nature Communications 10:1073."""

@@ -1,0 +1,50 @@
+"""Collecting a reproduction's numbers, tables, figures and words."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+
+@dataclasses.dataclass
+class Findings:
+    """If `simulated`, no number can confirm or refute the paper, and each verdict says so."""
+
+    simulated: bool
+    rows: list[tuple[str, Any, float, str]] = dataclasses.field(default_factory=list)
+    tables: dict[str, pd.DataFrame] = dataclasses.field(default_factory=dict)
+    paragraphs: list[str] = dataclasses.field(default_factory=list)
+    drawings: dict[str, Callable[[], Any]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        """For the titles of figures."""
+        return " (simulated subjects)" if self.simulated else ""
+
+    def add(
+        self, quantity: str, ours: Any, paper: float | None = None, within: float = 0.0
+    ) -> None:
+        """A number that matches the paper's if it lies `within` this of it."""
+        if paper is None:
+            verdict = "not in the paper"
+        else:
+            verdict = (
+                f"{'matches' if abs(ours - paper) <= within else 'differs'} (tolerance {within:g})"
+            )
+        self.judge(quantity, ours, paper, verdict)
+
+    def judge(self, quantity: str, ours: Any, paper: Any, verdict: str) -> None:
+        self.rows.append(
+            (quantity, paper, float(ours), "simulated subjects" if self.simulated else verdict)
+        )
+
+    def figure(self, name: str, draw: Callable[..., Any], *arguments: Any) -> None:
+        self.drawings[name] = functools.partial(draw, *arguments)
+
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame(self.rows, columns=["quantity", "paper", "ours", "verdict"])
+
+    def draw(self) -> dict[str, Any]:
+        return {name: drawing() for name, drawing in self.drawings.items()}

@@ -1,0 +1,28 @@
+"""The `reproduce` function."""
+
+import importlib
+import os
+
+from rlmaps.errors import unknown
+from rlmaps.execution.chunks import at_least, tell
+from rlmaps.output import record_of
+from rlmaps.results import Result
+
+PAPERS = {"ballard2019": "ballard"}
+
+
+def reproduce(
+    paper: str, *, data: str | os.PathLike[str] | None = None, seed: int = 0, quiet: bool = False
+) -> Result:
+    """Redo a paper's analyses. `table` sets each of its numbers beside ours, with a verdict.
+
+    Without `data` the subjects are simulated, and every result is labelled so.
+    """
+    if paper not in PAPERS:
+        raise unknown("paper", paper, PAPERS)
+    module = importlib.import_module(f"rlmaps.papers.{PAPERS[paper]}.study")
+    findings = module.run(data, at_least(0, seed, "seed"))
+    text = "\n\n".join(findings.paragraphs)
+    tell([text], quiet)
+    record = record_of("reproduce", {"paper": paper, "data": data, "seed": seed})
+    return Result({"results": findings.table(), **findings.tables}, record, text, findings.draw)

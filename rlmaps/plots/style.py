@@ -1,0 +1,86 @@
+"""The look that all figures share, and turning one into bytes."""
+
+import io
+import warnings
+from typing import Any
+
+import matplotlib
+import numpy as np
+from cycler import cycler
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which readers with any colour vision can tell apart.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#777777")
+_STYLE: Any = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": cycler(color=COLOURS),
+    "legend.frameon": False,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 3,
+    # Users' labels are text, even with dollar signs, and stay editable in the saved file.
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "rlmaps",
+    "pdf.fonttype": 42,
+}
+_MARGINS = {"left": 0.62, "right": 0.14, "bottom": 0.5, "top": 0.3}
+
+
+def styled(function: Any) -> Any:
+    """Draw in the project's style, and leave the user's own settings as they were."""
+    return matplotlib.rc_context(_STYLE)(function)
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def panels(
+    count: int,
+    columns: int = 3,
+    size: tuple[float, float] = (2.4, 2.1),
+    title: str = "",
+    **margins: float,
+) -> tuple[Figure, list[Axes]]:
+    """A grid of axes, `size` inches each with their margins. A layout engine is far slower."""
+    columns = max(min(columns, count), 1)
+    rows, space, head = max(-(-count // columns), 1), _MARGINS | margins, 0.25 * bool(title)
+    width, height = columns * size[0], rows * size[1] + head
+    figure = Figure((width, height))
+    figure.text(0.1 / width, 1 - 0.08 / height, title, va="top", weight="bold")
+    inner = size[0] - space["left"] - space["right"], size[1] - space["bottom"] - space["top"]
+    corners = [
+        (column * size[0] + space["left"], (rows - 1 - row) * size[1] + space["bottom"])
+        for row, column in (divmod(i, columns) for i in range(count))
+    ]
+    boxes = [(x / width, y / height, inner[0] / width, inner[1] / height) for x, y in corners]
+    return figure, [figure.add_axes(box) for box in boxes]
+
+
+def heatmap(axes: Axes, values: np.ndarray, rows: Any, columns: Any, signed: bool) -> None:
+    axes.pcolormesh(values, cmap="RdBu_r" if signed else "Blues", vmin=-1 if signed else 0, vmax=1)
+    axes.set_xticks(np.arange(len(columns)) + 0.5, list(columns), rotation=35, ha="right")
+    axes.set_yticks(np.arange(len(rows)) + 0.5, list(rows))
+    axes.invert_yaxis()
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    for (i, j), value in np.ndenumerate(values):
+        if not np.isnan(value):
+            shade = "white" if abs(value) > 0.6 else "black"
+            axes.text(
+                j + 0.5, i + 0.5, f"{value:.2f}", ha="center", va="center", color=shade, size=7
+            )
+
+
+@styled
+def render(figure: Figure, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(buffer, format=kind, dpi=200, metadata=undated)
+    return buffer.getvalue()

@@ -1,0 +1,224 @@
+"""One HTML file with everything that a reviewer asks about a fit."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Unpack
+
+import pandas as pd
+
+from rlmaps import describe
+from rlmaps.analysis import candidates
+from rlmaps.analysis.comparison import EVIDENCE, compare_fits, comparison_settings
+from rlmaps.analysis.predictive import run_checks
+from rlmaps.analysis.recovery import from_fits, run_recovery
+from rlmaps.catalogue import TaskLike
+from rlmaps.data.dataset import Data
+from rlmaps.errors import DataError
+from rlmaps.execution.chunks import at_least, tell
+from rlmaps.fitting.fit import Fit, FitOptions, split_options
+from rlmaps.output import check_destination, inputs_in, record_of, write_bytes
+from rlmaps.plots.fits import comparison_figure, parameter_figure
+from rlmaps.reporting.markup import Html, figure, join, page, table, tag
+from rlmaps.reporting.subjects import subject_pages
+from rlmaps.results import Result
+from rlmaps.simulation.stages import ESTIMATED, stage_for
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report:
+    """The page, and the results in it. A result that could not be had is None."""
+
+    html: str
+    record: dict[str, Any]
+    fits: dict[str, Fit]
+    comparison: Result | None
+    recovery: Result | None
+    checks: Result | None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        check_destination(Path(path), inputs_in(self.record["options"]))
+        write_bytes(self.html.encode(), path)
+
+    def __repr__(self) -> str:
+        return f"Report on {', '.join(self.fits)}. Write it with .save('report.html')."
+
+
+def report(
+    data: Data,
+    *models: Any,
+    datasets: int = 300,
+    simulations: int = 20,
+    evidence: str | None = None,
+    cross_validate: str | None = None,
+    folds: int | None = None,
+    simulate_in: TaskLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    **options: Unpack[FitOptions],
+) -> Report:
+    """Fit, compare, recover and check models, and set it all out on a page that opens offline.
+
+    The keywords are those of `compare`, `recover`, `check` and `fit`. Where the data do not say
+    what the other actions would have paid, outcomes are estimated, and the page says so.
+    """
+    constraints, how, reading = split_options(options)
+    comparing, how = comparison_settings(evidence, cross_validate, folds, how, "method" in options)
+    at_least(2, datasets, "datasets")
+    at_least(2, simulations, "simulations")
+    problems = candidates.problems_for(
+        candidates.named(models), data, constraints, reading, how.quiet
+    )
+    try:
+        stage, obstacle = (
+            stage_for(problems, ESTIMATED if simulate_in is None else simulate_in, settings),
+            "",
+        )
+    except DataError as error:
+        if simulate_in is not None:
+            raise
+        stage, obstacle = None, f"Left out. {error}"
+    fits = candidates.fit_all(problems, how)
+    origin = fits[0].options | constraints | comparing | {"model": [p.name for p in problems]}
+    origin |= {
+        "simulate_in": simulate_in,
+        "settings": settings,
+        "priors": how.priors,
+        "starts": how.starts,
+    }
+    comparison = compare_fits(fits, comparing) if len(fits) > 1 else None
+    recovery = checks = None
+    if stage is not None:
+        fitted = [fit.coefficients for fit in fits]
+        recovery = run_recovery(from_fits(problems, fitted, stage, datasets, how), stage, origin)
+        checks = run_checks(problems, fitted, stage, simulations, {}, how, origin)
+    record = record_of(
+        "report", origin | {"datasets": datasets, "simulations": simulations}, problems[0].trials
+    )
+    sections = {
+        "Data": tag("pre", "\n".join(candidates.richest(problems).trials.understood)),
+        "Comparison": comparison and _comparison(comparison),
+        "Fits": join(map(_fit, fits)),
+        "Predictive checks": _checks(checks) if checks else tag("p", obstacle),
+        "Recovery": _recovery(recovery) if recovery else tag("p", obstacle),
+        "Subjects": subject_pages(fits),
+        "Methods": _methods(fits, comparison, record),
+    }
+    sections = {title: content for title, content in sections.items() if content}
+    path = problems[0].dataset.path
+    title = f"{', '.join(p.name for p in problems)} on {path.name if path else 'a table'}"
+    html = page(
+        title,
+        tag("h1", title),
+        tag("nav", *(tag("a", name, href=f"#{name.split()[0]}") for name in sections)),
+        tag("p", comparison.text, class_="lead") if comparison else "",
+        *(
+            tag("section", tag("h2", name), content, id=name.split()[0])
+            for name, content in sections.items()
+        ),
+    )
+    tell([comparison.text] if comparison else [], how.quiet)
+    return Report(
+        html, record, {fit.problem.name: fit for fit in fits}, comparison, recovery, checks
+    )
+
+
+def _comparison(result: Result) -> Html:
+    left_out = result.record["options"]["left_out"].items()
+    caption = (
+        "Left: the probability that a model is the most common. Right: a dot for each subject."
+    )
+    return join(
+        [
+            table(result.table.drop(columns=["omnibus_risk", "xp"])),
+            *(
+                tag("p", f"Left out of every model ({why}): {', '.join(names)}.")
+                for why, names in left_out
+            ),
+            figure(
+                comparison_figure(result.table, result.tables["subjects"]), "comparison", caption
+            ),
+        ]
+    )
+
+
+def _fit(fit: Fit) -> Html:
+    name, free, fitted = fit.problem.name, list(fit.problem.space.free), fit.table
+    flags = fitted["flags"][fitted["flags"] != ""].str.split("; ").explode().value_counts()
+    pieces: list[Any] = [
+        tag("h3", name),
+        tag(
+            "p",
+            f"Fitted {fitted['loglik'].count():,} of {len(fitted):,}; "
+            f"{(fitted['flags'] != '').sum():,} have flags.",
+        ),
+    ]
+    if free:
+        quartiles = fitted[free].quantile([0.5, 0.25, 0.75]).T
+        quartiles.columns = ["median", "lower quartile", "upper quartile"]
+        pieces.append(table(quartiles.rename_axis("parameter").reset_index()))
+        pieces.append(
+            figure(parameter_figure(fitted, free, ""), "fits", f"Estimates under {name}.")
+        )
+    if len(flags):
+        pieces.append(table(pd.DataFrame({"flag": flags.index, "fits": flags.to_numpy()})))
+    return join(pieces)
+
+
+def _checks(result: Result) -> Html:
+    setting, *misses = result.text.splitlines()
+    caption = (
+        "Black is the data. A model misses where the data leave its band. Subjects weigh equally."
+    )
+    return join(
+        [
+            tag("p", setting),
+            figure(result.figures["checks"], "checks", caption),
+            tag("p", "For each statistic that a model misses, its largest miss:"),
+            tag("ul", *(tag("li", line) for line in misses)),
+        ]
+    )
+
+
+def _recovery(result: Result) -> Html:
+    captions = {
+        "tradeoffs": "Parameters whose errors go together can stand in for one another.",
+        "confusion": "The best fit is the model with the lowest BIC on a data set.",
+    }
+    about = (
+        "The true parameters are the fitted ones. Coverage is of estimate ± 1.96 standard errors, "
+        "among the estimates that are not flagged."
+    )
+    figures = (
+        figure(x, name, captions.get(name, "Fitted against true values."))
+        for name, x in result.figures.items()
+    )
+    return join([tag("p", f"{result.text} {about}"), table(result.table), *figures])
+
+
+def _methods(fits: Sequence[Fit], comparison: Result | None, record: dict[str, Any]) -> Html:
+    options, versions = record["options"], record["versions"]
+    way = {"mle": "maximum likelihood", "map": "maximum a posteriori"}.get(
+        options["method"], options["method"]
+    )
+    units = " and ".join(map(str, fits[0].problem.trials.labels.columns))
+    starts = "; ".join(f"{fit.options['starts']} for {fit.problem.name}" for fit in fits)
+    optimiser = "the user's own optimiser" if "optimizer" in options else "bounded Fisher scoring"
+    text = (
+        f"Models were fitted to each {units} by {way} with rlmaps {versions['rlmaps']} (JAX "
+        f"{versions['jax']}, Python {versions['python']}), using {optimiser} from several screened "
+        f"starts ({starts}; seed {options['seed']})."
+    )
+    if comparison is not None:
+        text += (
+            " They were compared by random-effects model selection with protected exceedance "
+            "probabilities (Stephan et al. 2009; Rigoux et al. 2014), from "
+            f"{EVIDENCE[options['evidence']].words} summed within each subject."
+        )
+    pages = (
+        tag("pre", fit.problem.name, "\n", describe.models(fit.problem.model).partition("\n")[2])
+        for fit in fits
+    )
+    settings = tag("pre", json.dumps(record, indent=2, ensure_ascii=False))
+    return join([tag("p", text), *pages, tag("h3", "Settings and versions"), settings])

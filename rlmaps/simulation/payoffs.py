@@ -1,0 +1,128 @@
+"""What every action would have paid on the trials of a real experiment."""
+
+import dataclasses
+from typing import Protocol
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from rlmaps.builtin.tasks.schedule import per_action_columns, stated_payoffs
+from rlmaps.core.model import Role
+from rlmaps.data.encoding import Encoder
+from rlmaps.data.options import Reading, is_none
+from rlmaps.data.table import Codes, Table
+from rlmaps.errors import DataError
+from rlmaps.fitting.fit import Problem
+
+PerAction = Float[np.ndarray, "step action"]
+
+# Few enough to follow a reversal, and enough that one outcome does not decide a stretch of trials.
+NEIGHBOURS = 8
+
+
+class Payoffs(Protocol):
+    def draw(self, steps: Codes | slice, random: np.random.Generator) -> PerAction: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Stated:
+    rewards: PerAction
+    chances: PerAction
+
+    def draw(self, steps: Codes | slice, random: np.random.Generator) -> PerAction:
+        chances = self.chances[steps]
+        return self.rewards[steps] * (random.random(chances.shape) < chances)
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimated:
+    """An action pays what it paid on one of the `count` trials of the pool from `first` on."""
+
+    pool: Float[np.ndarray, " outcome"]
+    first: Int[np.ndarray, "step action"]
+    count: Int[np.ndarray, "step action"]
+
+    def draw(self, steps: Codes | slice, random: np.random.Generator) -> PerAction:
+        count = self.count[steps]
+        return self.pool[self.first[steps] + (random.random(count.shape) * count).astype(int)]
+
+
+def recorded_payoffs(problem: Problem) -> Stated | None:
+    """The payoffs if the table has them, per action or as the reward of the other action."""
+    table, trials, reading = (
+        steps_table(problem),
+        problem.trials,
+        Reading.of(problem.dataset.options),
+    )
+    per_action, actions = per_action_columns(table), trials.design.actions
+    by_label = {str(label): columns for label, columns in per_action.items()}
+    if all(str(action) in by_label for action in actions):
+        return Stated(*stated_payoffs(table, {action: by_label[str(action)] for action in actions}))
+    named = reading.columns.get("unchosen_reward", "unchosen_reward")
+    if is_none(named) or len(actions) != 2 or not table.matching([named]):
+        return None
+    column = table.find(named, "--column")
+    other = table.numbers(column, reading.missing.get(column, ()))
+    table.refuse(
+        np.isnan(other) & trials.mark("teaches"),
+        f"'{column}' is empty, so the payoffs are unknown.",
+    )
+    chosen = trials.columns["choice"][:, None] == [0, 1]
+    rewards = np.where(chosen, trials.columns["reward"][:, None], np.nan_to_num(other)[:, None])
+    return Stated(rewards, np.ones_like(rewards))
+
+
+def estimated_payoffs(problem: Problem) -> Estimated:
+    """Each action's outcomes on the nearest trials on which the subject took it.
+
+    Those are trials with the same stimulus in the same run. Failing that, they come from the other
+    runs and subjects, and last from other actions.
+    """
+    trials = problem.trials
+    n, design, teaches = int(trials.starts[-1]), trials.design, trials.mark("teaches")
+    stimulus = np.broadcast_to(trials.columns.get("stimulus", 0), n).astype(np.int64)
+    pools: list[np.ndarray] = []
+    first, count = np.zeros((2, n, design.n_actions), int)
+    for action in range(design.n_actions):
+        took = teaches & (trials.columns["choice"] == action)
+        fallbacks = (
+            (trials.runs * design.n_stimuli + stimulus, took),
+            (stimulus, took),
+            (0 * stimulus, teaches),
+        )
+        for group, donors in fallbacks:
+            wanted, keys = np.flatnonzero(count[:, action] == 0), group * n + np.arange(n)
+            if not len(wanted):
+                break
+            known = np.sort(keys[donors])
+            low, high = (np.searchsorted(known, (group[wanted] + i) * n) for i in (0, 1))
+            centred = np.searchsorted(known, keys[wanted]) - NEIGHBOURS // 2
+            start = np.clip(centred, low, np.maximum(high - NEIGHBOURS, low))
+            first[wanted, action] = start + sum(map(len, pools))
+            count[wanted, action] = np.minimum(high - low, NEIGHBOURS)
+            pools.append(trials.columns["reward"][known % n])
+    if not count.all():
+        raise DataError("No trial has an outcome, so the payoffs cannot be estimated.")
+    return Estimated(np.concatenate(pools), first, count)
+
+
+def best_actions(problem: Problem) -> Codes | None:
+    """The better action on each step, from a `best` column of actions or from stated chances."""
+    table, actions = steps_table(problem), problem.trials.design.actions
+    for column in table.matching(["best"])[:1]:
+        reading = dataclasses.replace(Reading.of(problem.dataset.options), actions=(), missing={})
+        encoder = Encoder(table, {"best": column}, reading)
+        try:
+            encoder.encode([Role("best", labels=actions)])
+        except DataError:
+            continue
+        return np.where(encoder.absent["best"], -1, encoder.values["best"])
+    stated = recorded_payoffs(problem)
+    if stated is None or (stated.chances == 1).all():
+        return None
+    return np.argmax(stated.rewards * stated.chances, axis=1)
+
+
+def steps_table(problem: Problem) -> Table:
+    """The user's table with one row for each step, in the steps' order."""
+    return dataclasses.replace(problem.dataset.table, kept=problem.trials.table_rows)

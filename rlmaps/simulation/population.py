@@ -1,0 +1,79 @@
+"""Who is simulated: labels, parameters, and places among a task's schedules."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+
+from rlmaps.core.parameters import Summary
+from rlmaps.core.space import Space
+from rlmaps.core.task import Task
+from rlmaps.data.files import Source
+from rlmaps.data.parameter_table import read_parameters
+from rlmaps.errors import RlmapsError
+from rlmaps.execution.batches import Coefficients
+from rlmaps.execution.chunks import at_least, tell
+
+Subjects = Int[np.ndarray, " subject"]
+
+MOST_ROWS = 200_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Expected:
+    """A task's stand-in for a summary of the data."""
+
+    task: Task
+
+    def largest(self, role: str) -> Any:
+        return self.task.reward_scale() if role == "reward" else 1.0
+
+
+def population(
+    space: Space, task: Task, source: Source | None, count: int | None, trials: int, seed: int
+) -> tuple[pd.DataFrame, Coefficients, Subjects]:
+    """Each simulated subject's labels, coefficients and place among the task's schedules."""
+    labels = pd.DataFrame({"subject": task.subjects()})
+    schedules, given = np.arange(len(labels)), None
+    if source is not None:
+        table = read_parameters(source, space)
+        given = table.for_units(labels) if len(labels) else table.coefficients
+        complete = ~np.isnan(given).any(axis=1)
+        if not complete.any():
+            raise RlmapsError("No row of the parameters has a value for every parameter.")
+        tell(
+            [f"Leaving out {(~complete).sum():,} subjects without parameters."],
+            bool(complete.all()),
+        )
+        labels = (labels if len(labels) else table.labels)[complete]
+        schedules, given = np.flatnonzero(complete), given[complete]
+    count = at_least(1, (len(labels) or 20) if count is None else count, "subjects")
+    if trials > task.most_trials() or count * trials > MOST_ROWS:
+        raise RlmapsError(
+            f"{count:,} subjects of {trials:,} trials is too many: this task has at most "
+            f"{task.most_trials():,} trials, and a table at most {MOST_ROWS:,} rows."
+        )
+    turn = np.arange(count) % max(len(labels), 1)
+    numbered = pd.DataFrame({"subject": np.arange(1, count + 1)})
+    keeps_labels = labels.shape[1] and count <= len(labels) and not labels.duplicated().any()
+    return (
+        labels.iloc[:count].reset_index(drop=True) if keeps_labels else numbered,
+        draw(space, Expected(task), count, seed) if given is None else given[turn],
+        schedules[turn] if len(schedules) else turn,
+    )
+
+
+def draw(space: Space, summary: Summary, count: int, seed: Any) -> Coefficients:
+    """Uniform draws from the typical ranges, or from bounds that the user states."""
+    low, high = drawn_ranges(space, summary, count)
+    shares = np.random.default_rng(seed).random((count, len(space.free)))
+    return space.coefficients(low + (high - low) * shares)
+
+
+def drawn_ranges(space: Space, summary: Summary, count: int) -> np.ndarray:
+    ranges = space.ranges(summary, count)
+    stated = np.isin(space.free, list(space.bounds)) & np.isfinite(ranges.high - ranges.low)
+    typical = ranges.typical_low, ranges.typical_high
+    return np.where(stated, (ranges.low, ranges.high), typical) * ranges.scale

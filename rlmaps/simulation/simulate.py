@@ -1,0 +1,118 @@
+"""Simulating many subjects into one table of trials."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from rlmaps.catalogue import ModelLike, TaskLike, find_model, find_task, name_of
+from rlmaps.core.model import Model, as_role
+from rlmaps.core.parameter_map import ParameterMap
+from rlmaps.core.space import Constraints, Space
+from rlmaps.core.steps import MARKS
+from rlmaps.data.options import TableOptions
+from rlmaps.data.parameter_table import TRUE
+from rlmaps.execution.batches import Coefficients
+from rlmaps.execution.chunks import at_least
+from rlmaps.fitting.fit import Parameters, table_in
+from rlmaps.output import record_of
+from rlmaps.simulation.in_task import design_for, simulate_steps
+from rlmaps.simulation.population import Subjects, population
+
+
+def simulate(
+    model: ModelLike,
+    task: TaskLike,
+    *,
+    subjects: int | None = None,
+    trials: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    parameters: Parameters | None = None,
+    fix: Mapping[str, float] | None = None,
+    free: str | Sequence[str] | None = None,
+    bounds: Mapping[str, tuple[float, float]] | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    quiet: bool = False,
+    **reading: Unpack[TableOptions],
+) -> pd.DataFrame:
+    """A table of simulated trials that `fit` takes as it is, with `true_<parameter>` columns.
+
+    Args:
+        subjects: how many; by default one per row of `parameters` or subject of a schedule, or 20.
+        trials: how many for each subject; by default the task's own number.
+        settings: the task's settings.
+        parameters: fits, or a table of values, whose rows are used in turn. Without it, each
+            subject's parameters are drawn uniformly from their typical ranges.
+        fix: values that all subjects share, as do those that a model object holds.
+        free: parameters to draw although the model fixes them.
+        bounds: (low, high) ranges to draw from instead.
+        seed: a subject's trials depend only on this and their number.
+
+    Other keywords are those of `read`, for a task that is a schedule table.
+    """
+    learner, world = find_model(model), find_task(task, settings or {}, reading)
+    design = design_for(learner, world, name_of(model), name_of(task))
+    constraints = Constraints(fix=fix, free=free, bounds=bounds)
+    space = Space(ParameterMap(learner, design), constraints, keep_given=True)
+    trials = at_least(1, world.default_trials() if trials is None else trials, "trials")
+    source = None if parameters is None else table_in(parameters)
+    labels, coefficients, schedules = population(
+        space, world, source, subjects, trials, at_least(0, seed, "seed")
+    )
+    columns, lengths = simulate_steps(
+        space.build, world, coefficients, schedules, trials, seed, threads, quiet
+    )
+    table = _table(learner, space, labels, coefficients, columns, lengths)
+    options = {
+        "model": name_of(model),
+        "task": name_of(task),
+        "subjects": len(labels),
+        "trials": trials,
+    }
+    options |= {"settings": settings, "parameters": None if source is None else name_of(source)}
+    table.attrs["rlmaps"] = record_of(
+        "simulate", {**options, **constraints, **reading, "seed": seed}
+    )
+    return table
+
+
+def _table(
+    model: Model,
+    space: Space,
+    labels: pd.DataFrame,
+    coefficients: Coefficients,
+    columns: dict[str, np.ndarray],
+    lengths: Subjects,
+) -> pd.DataFrame:
+    """The steps as a lab would have saved them: labels for codes, and gaps for no response."""
+    subject, design = np.repeat(np.arange(len(labels)), lengths), space.build.design
+    table: dict[Any, Any] = {name: cells.array.take(subject) for name, cells in labels.items()}
+    begun = np.cumsum(columns["first"])
+    columns["trial"] = begun - begun[np.searchsorted(subject, np.arange(len(labels)))][subject] + 1
+    if columns["first"].all() and "step" not in [as_role(role).name for role in model.cues]:
+        del columns["step"]
+    roles = [as_role(role) for role in (*model.cues, model.response, *model.outcomes)]
+    coded = {role.name: role.labels for role in roles if role.labels}
+    coded |= {"choice": design.actions, "best": design.actions, "stimulus": design.stimuli}
+    response = as_role(model.response)
+    order = ["session", "run", "trial", "step", *(role.name for role in roles), *columns]
+    for name in dict.fromkeys(name for name in order if name in columns and name not in MARKS):
+        values: Any = columns[name]
+        if name == "available":
+            sets, which = np.unique(values, axis=0, return_inverse=True)
+            texts = [
+                "+".join(str(a) for a, on in zip(design.actions, each, strict=True) if on)
+                for each in sets
+            ]
+            values = pd.Series(texts).array.take(which.ravel())
+        elif coded.get(name):
+            values = pd.Series(coded[name]).array.take(values)
+        if name in (response.name, response.source) and "responded" in columns:
+            values = pd.Series(values).where(columns["responded"]).array
+        table[f"task_{name}" if name in table else name] = values
+    for i, name in enumerate(space.build.names):
+        if name in space.reported or (coefficients[:, i] != space.fixed[name]).any():
+            table[TRUE + name] = coefficients[subject, i]
+    return pd.DataFrame(table, copy=False)
