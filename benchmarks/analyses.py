@@ -28,9 +28,13 @@ def compilations(targets: Targets) -> None:
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     rl.recover(MODELS, "reversal", datasets=1000, quiet=True)
-    fitters, simulators = (sum(name in each for each in compiled) for name in ("advance_blocks", "(_advance)"))
+    fitters, simulators = (
+        sum(name in each for each in compiled) for name in ("advance_blocks", "(_advance)")
+    )
     targets.check(
-        fitters == simulators == 3, f"a 3 × 3 confusion matrix compiles {fitters} fitters and {simulators} simulators, of 3 each"
+        fitters == simulators == 3,
+        f"a 3 × 3 confusion matrix compiles {fitters} fitters and {simulators} simulators, of 3 "
+        "each",
     )
 
 
@@ -40,8 +44,14 @@ def recovery(model: str, datasets: int, trials: int, targets: Targets) -> None:
         lambda: rl.fit(model, table, quiet=True),
         lambda: rl.recover(model, "reversal", datasets=datasets, trials=trials, quiet=True),
     )
-    print(f"| recover {model}, {datasets:,} × {trials} | {recovering:.2f} | {fitting:.2f} | {recovering / fitting:.2f} |")
-    targets.check(recovering <= 1.3 * fitting, f"recovering {model} takes {recovering / fitting:.2f}× fitting, of at most 1.3×")
+    print(
+        f"| recover {model}, {datasets:,} × {trials} | {recovering:.2f} | {fitting:.2f} | "
+        f"{recovering / fitting:.2f} |"
+    )
+    targets.check(
+        recovering <= 1.3 * fitting,
+        f"recovering {model} takes {recovering / fitting:.2f}× fitting, of at most 1.3×",
+    )
 
 
 @contextlib.contextmanager
@@ -59,7 +69,9 @@ def timing(owner: Any, name: str, seconds: list[float]) -> Iterator[None]:
 
 
 def report(subjects: int, sessions: int, trials: int, targets: Targets) -> None:
-    table = rl.simulate("forgetting", "reversal", subjects=subjects * sessions, trials=trials, quiet=True)
+    table = rl.simulate(
+        "forgetting", "reversal", subjects=subjects * sessions, trials=trials, quiet=True
+    )
     table = table.assign(session=table["subject"], subject=table["subject"] % subjects)
     for _ in range(2):
         inside: list[float] = []
@@ -69,12 +81,19 @@ def report(subjects: int, sessions: int, trials: int, targets: Targets) -> None:
         whole = time.perf_counter() - start
     size, ratio = f"{subjects} subjects × {sessions} sessions × {trials}", whole / sum(inside)
     print(f"| report, {size} | {whole:.2f} | {sum(inside):.2f} | {ratio:.2f} |")
-    targets.check(ratio <= 2, f"a report on {size} takes {ratio:.2f}× its fits and simulations, of at most 2×")
+    targets.check(
+        ratio <= 2, f"a report on {size} takes {ratio:.2f}× its fits and simulations, of at most 2×"
+    )
 
 
 def main() -> None:
     targets = Targets()
-    print(machine(), "\n\n| Analysis | Seconds | Its fits (and, for a report, simulations) | Ratio |\n" + "|---" * 4 + "|")
+    print(
+        machine(),
+        "\n\n| Analysis | Seconds | Its fits (and, for a report, simulations) | Ratio |\n"
+        + "|---" * 4
+        + "|",
+    )
     compilations(targets)
     recovery("delta", 10_000, 200, targets)
     recovery("dual_rate", 10_000, 130, targets)

@@ -103,7 +103,9 @@ def commands(folder: Path) -> None:
         "latents delta trials.csv --parameters fits.csv --out latents.csv",
         "--help",
     ):
-        first, *later = (command_seconds(["-m", "rlmaps", *command.split()], folder) for _ in range(4))
+        first, *later = (
+            command_seconds(["-m", "rlmaps", *command.split()], folder) for _ in range(4)
+        )
         print(f"| `rlmaps {command}` | {first:.2f} | {statistics.median(later):.2f} |")
     imports = statistics.median(
         command_seconds(["-c", "import jax.numpy, pandas"], folder) for _ in range(3)

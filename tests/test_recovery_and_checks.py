@@ -29,7 +29,9 @@ def test_recovery_reports_what_its_estimates_show(tmp_path):
     )
     assert row["correlation"] > 0.85 and 0.9 < row["coverage"] < 0.98
     other = each["inverse_temperature"] - each["true_inverse_temperature"]
-    assert result.tables["tradeoffs"]["correlation"][0] == pytest.approx(error.corr(other, "spearman"))
+    assert result.tables["tradeoffs"]["correlation"][0] == pytest.approx(
+        error.corr(other, "spearman")
+    )
     result.save(tmp_path / "out", figures="pdf")
     assert (tmp_path / "out/recovery.pdf").read_bytes().startswith(b"%PDF")
     assert len(pd.read_csv(tmp_path / "out/estimates.csv")) == 400

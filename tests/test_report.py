@@ -21,7 +21,7 @@ class Page(HTMLParser):
 def test_a_report_stands_alone_and_keeps_labels_as_text(trials, command, tmp_path):
     names = {1: "<b>", 2: "O'Neil", 3: "=1+1", 4: "<script>x</script>"}
     trials.assign(subject=trials["subject"].map(names)).to_csv("t.csv", index=False)
-    words = ["--datasets", 20, "--simulations", 5, "--out", "r.html"]
+    words = ["--datasets", 20, "--simulations", 5, "--figures", "pdf", "--out", "r.html"]
     assert command("report", "t.csv", "delta", "dual_rate", *words)[0] == 0
     page = Page((tmp_path / "r.html").read_text())
     assert not page.tags & {"b", "script", "link"}

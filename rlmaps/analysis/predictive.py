@@ -26,7 +26,7 @@ from rlmaps.fitting.fit import FitOptions, Parameters, Problem, split_options
 from rlmaps.output import record_of
 from rlmaps.replay import coefficients_for
 from rlmaps.results import Result
-from rlmaps.simulation.payoffs import best_actions
+from rlmaps.simulation.payoffs import Estimated, best_actions
 from rlmaps.simulation.stages import OwnTrials, Stage, batches, build_on, seed_of, stage_for
 
 
@@ -89,6 +89,9 @@ def run_checks(
     cues = [role.name for role in map(as_role, richest.model.cues) if role.name in real]
     labelled = [cue for cue in cues if real[cue].dtype == "category" and real[cue].nunique() <= 30]
     curves = usual_curves(real, response_of(richest.model), labelled)
+    if "best" not in real and isinstance(getattr(stage, "payoffs", None), Estimated):
+        # Rewards that are copied from the data say nothing about the model.
+        curves.pop("learning", None)
     curves |= {name: Curve(function, y=name) for name, function in own.items()}
     observed = _measure(curves, real)
     pieces = []

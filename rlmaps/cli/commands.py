@@ -92,7 +92,15 @@ COMMANDS = {
     "report": Command(
         "write fits, comparison, recovery and checks as one HTML file",
         ("DATA", "MODEL..."),
-        (o.OUT, o.DATASETS, o.SIMULATIONS, *o.COMPARING, *o.ON_OWN_TRIALS, *_FITTING_DATA),
+        (
+            o.OUT,
+            o.LINKED_FIGURES,
+            o.DATASETS,
+            o.SIMULATIONS,
+            *o.COMPARING,
+            *o.ON_OWN_TRIALS,
+            *_FITTING_DATA,
+        ),
     ),
     "reproduce": Command(
         "redo a paper's analyses", ("PAPER",), (o.FOLDER, o.FIGURES, o.PAPER_DATA, o.RUNNING[0])

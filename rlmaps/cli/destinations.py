@@ -26,10 +26,9 @@ class Destinations:
         sides = {
             table: Path(keywords.pop(key)) for key, table in _SIDE_TABLES.items() if key in keywords
         }
+        figures = keywords.pop("figures", "svg") if options.FIGURES in command.options else "svg"
         is_folder = options.FOLDER in command.options
-        return cls(
-            None if out is None else Path(out), is_folder, keywords.pop("figures", "svg"), sides
-        )
+        return cls(None if out is None else Path(out), is_folder, figures, sides)
 
     def check(self, sources: list[Any]) -> None:
         from rlmaps import catalogue, output, results

@@ -83,6 +83,7 @@ PARAMETERS = Option("parameters", "parameters", "FILE", "fits, or a table of val
 OUT = Option("out", "out", "FILE", "where to write the result; standard output by default")
 FOLDER = Option("out", "out", "DIR", "the folder for all tables and figures")
 FIGURES = Option("figures", "figures", "svg|pdf|png", "the format of figures; svg by default")
+LINKED_FIGURES = Option("figures", "figures", "pdf|png", "a format to offer figures in besides svg")
 RUNNING = (
     Option("seed", "seed", "N", "seed of the random numbers", convert=int),
     Option("threads", "threads", "N", "cores to use; all by default", convert=int),

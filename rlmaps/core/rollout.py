@@ -48,7 +48,7 @@ def advance(
     """Take one step. Its columns have `real` False once the subject has finished `trials`."""
     design = task.design()
     # Keys derive from the step's number, so the split of a run into blocks changes nothing.
-    keys = jax.random.split(jax.random.fold_in(episode.key, episode.steps), 4)
+    keys = [_nth_key(episode.key, 4 * episode.steps + i) for i in range(4)]
     cues = _columns(task, "offer", call(task, "offer", episode.world, episode.trials, keys[0]))
     sessions = jnp.stack([cues.get(name, 0) for name in _SESSIONS]).astype(jnp.int32)
     marks: dict[str, Any] = {"first": episode.steps_in_trial == 0}
@@ -124,10 +124,10 @@ def respond_again(model: Model, steps: Steps, key: PRNGKeyArray) -> dict[str, Ar
     name = response_of(model)
 
     def body(state: State, given: Any) -> tuple[State, dict[str, Array]]:
-        columns, key = given
+        columns, index = given
         step = Step(columns, steps.design)
         state = transition.restart(model, state, step)
-        drawn = call(transition.predict(model, state, step), "sample", key)
+        drawn = call(transition.predict(model, state, step), "sample", _nth_key(key, index))
         is_own = step.responded & ~jnp.asarray(columns.get("forced", False))
         new = {name: jnp.where(is_own, drawn, columns[name]).astype(columns[name].dtype)}
         if "payoffs" in columns:
@@ -136,10 +136,18 @@ def respond_again(model: Model, steps: Steps, key: PRNGKeyArray) -> dict[str, Ar
                 new["unchosen_reward"] = step.teaches * step.payoffs[1 - new[name]]
         return transition.learn(model, state, Step(columns | new, steps.design)), new
 
-    keys = jax.random.split(key, len(steps.columns[name]))
-    return jax.lax.scan(body, transition.initial_state(model, steps.design), (steps.columns, keys))[
-        1
-    ]
+    indices = jnp.arange(len(steps.columns[name]))
+    return jax.lax.scan(
+        body, transition.initial_state(model, steps.design), (steps.columns, indices)
+    )[1]
+
+
+def _nth_key(key: PRNGKeyArray, index: Int[Array, ""]) -> PRNGKeyArray:
+    """JAX's generators are ciphers, whose streams are unrelated even for neighbouring keys (Salmon
+    et al. 2011). So counting on from a random key does what `fold_in` does, without its hash."""
+    data = jax.random.key_data(key)
+    data += jnp.where(jnp.arange(data.size) == 1, index, 0).astype(data.dtype)
+    return jax.random.wrap_key_data(data, impl=jax.random.key_impl(key))
 
 
 def _scoring_marks(model: Model, known: Mapping[str, Array]) -> dict[str, Array]:

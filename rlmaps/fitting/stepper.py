@@ -81,7 +81,9 @@ class Stepper:
         if not self.uses_information:
             # Such an optimiser comes close to a bound, but never lands on it.
             room = goal.low - lane.point, goal.high - lane.point
-            remaining = jnp.abs(0.5 * gradient @ bounded_newton_step(gradient, information + ridge, *room))
+            remaining = jnp.abs(
+                0.5 * gradient @ bounded_newton_step(gradient, information + ridge, *room)
+            )
         loss = jnp.where(jnp.isfinite(loss + remaining), loss, jnp.inf)
         improved = fresh | (loss < lane.best.loss)
         here = Best(lane.point, loss, -found.loss, remaining, gradient, information)

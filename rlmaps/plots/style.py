@@ -58,7 +58,13 @@ def panels(
         for row, column in (divmod(i, columns) for i in range(count))
     ]
     boxes = [(x / width, y / height, inner[0] / width, inner[1] / height) for x, y in corners]
-    return figure, [figure.add_axes(box) for box in boxes]
+    axes = [figure.add_axes(box) for box in boxes]
+    for ax in axes:
+        # Ticks, and placing labels clear of them, take most of the time of a figure.
+        ax.locator_params(nbins=4)
+        ax.xaxis.set_label_coords(0.5, (0.22 - space["bottom"]) / inner[1])
+        ax.yaxis.set_label_coords((0.17 - space["left"]) / inner[0], 0.5)
+    return figure, axes
 
 
 def heatmap(axes: Axes, values: np.ndarray, rows: Any, columns: Any, signed: bool) -> None:

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from rlmaps.plots.style import render
 
+_MEDIA = {"svg": "image/svg+xml", "pdf": "application/pdf", "png": "image/png"}
 _CSS = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1b1b1b; max-width: 62rem; margin: 2rem auto;
        padding: 0 1rem; }
@@ -82,18 +83,16 @@ def _cell(value: Any) -> str:
     return html.escape(str(value))
 
 
-def figure(drawn: Figure, name: str, caption: str) -> Html:
-    """The figure, with links that save it."""
-    svg, pdf = (
-        f"data:{media};base64,{base64.b64encode(render(drawn, kind)).decode()}"
-        for kind, media in (("svg", "image/svg+xml"), ("pdf", "application/pdf"))
+def figure(drawn: Figure, name: str, caption: str, kind: str) -> Html:
+    """The figure, with links that save it as SVG and in another `kind` of file."""
+    files = {
+        each: f"data:{_MEDIA[each]};base64,{base64.b64encode(render(drawn, each)).decode()}"
+        for each in dict.fromkeys(("svg", kind))
+    }
+    links = (
+        join([" ", tag("a", f"Save as {x.upper()}", href=url, download=f"{name}.{x}")])
+        for x, url in files.items()
     )
-    links = [
-        tag("a", kind.upper(), href=x, download=f"{name}.{kind}")
-        for kind, x in (("svg", svg), ("pdf", pdf))
-    ]
     return tag(
-        "figure",
-        tag("img", src=svg, alt=caption),
-        tag("figcaption", caption, " Save as ", links[0], " or ", links[1], "."),
+        "figure", tag("img", src=files["svg"], alt=caption), tag("figcaption", caption, *links)
     )

@@ -23,7 +23,7 @@ from rlmaps.output import check_destination, inputs_in, record_of, write_bytes
 from rlmaps.plots.fits import comparison_figure, parameter_figure
 from rlmaps.reporting.markup import Html, figure, join, page, table, tag
 from rlmaps.reporting.subjects import subject_pages
-from rlmaps.results import Result
+from rlmaps.results import Result, check_figure_format
 from rlmaps.simulation.stages import ESTIMATED, stage_for
 
 
@@ -51,6 +51,7 @@ def report(
     *models: Any,
     datasets: int = 300,
     simulations: int = 20,
+    figures: str = "svg",
     evidence: str | None = None,
     cross_validate: str | None = None,
     folds: int | None = None,
@@ -61,10 +62,12 @@ def report(
     """Fit, compare, recover and check models, and set it all out on a page that opens offline.
 
     The keywords are those of `compare`, `recover`, `check` and `fit`. Where the data do not say
-    what the other actions would have paid, outcomes are estimated, and the page says so.
+    what the other actions would have paid, outcomes are estimated, and the page says so. Each
+    figure has a link that saves it as SVG and, with `figures`, as "pdf" or "png" too.
     """
     constraints, how, reading = split_options(options)
     comparing, how = comparison_settings(evidence, cross_validate, folds, how, "method" in options)
+    check_figure_format(figures)
     at_least(2, datasets, "datasets")
     at_least(2, simulations, "simulations")
     problems = candidates.problems_for(
@@ -98,10 +101,10 @@ def report(
     )
     sections = {
         "Data": tag("pre", "\n".join(candidates.richest(problems).trials.understood)),
-        "Comparison": comparison and _comparison(comparison),
-        "Fits": join(map(_fit, fits)),
-        "Predictive checks": _checks(checks) if checks else tag("p", obstacle),
-        "Recovery": _recovery(recovery) if recovery else tag("p", obstacle),
+        "Comparison": comparison and _comparison(comparison, figures),
+        "Fits": join(_fit(fit, figures) for fit in fits),
+        "Predictive checks": _checks(checks, figures) if checks else tag("p", obstacle),
+        "Recovery": _recovery(recovery, figures) if recovery else tag("p", obstacle),
         "Subjects": subject_pages(fits),
         "Methods": _methods(fits, comparison, record),
     }
@@ -124,7 +127,7 @@ def report(
     )
 
 
-def _comparison(result: Result) -> Html:
+def _comparison(result: Result, kind: str) -> Html:
     left_out = result.record["options"]["left_out"].items()
     caption = (
         "Left: the probability that a model is the most common. Right: a dot for each subject."
@@ -137,13 +140,16 @@ def _comparison(result: Result) -> Html:
                 for why, names in left_out
             ),
             figure(
-                comparison_figure(result.table, result.tables["subjects"]), "comparison", caption
+                comparison_figure(result.table, result.tables["subjects"]),
+                "comparison",
+                caption,
+                kind,
             ),
         ]
     )
 
 
-def _fit(fit: Fit) -> Html:
+def _fit(fit: Fit, kind: str) -> Html:
     name, free, fitted = fit.problem.name, list(fit.problem.space.free), fit.table
     flags = fitted["flags"][fitted["flags"] != ""].str.split("; ").explode().value_counts()
     pieces: list[Any] = [
@@ -159,14 +165,14 @@ def _fit(fit: Fit) -> Html:
         quartiles.columns = ["median", "lower quartile", "upper quartile"]
         pieces.append(table(quartiles.rename_axis("parameter").reset_index()))
         pieces.append(
-            figure(parameter_figure(fitted, free, ""), "fits", f"Estimates under {name}.")
+            figure(parameter_figure(fitted, free, ""), "fits", f"Estimates under {name}.", kind)
         )
     if len(flags):
         pieces.append(table(pd.DataFrame({"flag": flags.index, "fits": flags.to_numpy()})))
     return join(pieces)
 
 
-def _checks(result: Result) -> Html:
+def _checks(result: Result, kind: str) -> Html:
     setting, *misses = result.text.splitlines()
     caption = (
         "Black is the data. A model misses where the data leave its band. Subjects weigh equally."
@@ -174,14 +180,14 @@ def _checks(result: Result) -> Html:
     return join(
         [
             tag("p", setting),
-            figure(result.figures["checks"], "checks", caption),
+            figure(result.figures["checks"], "checks", caption, kind),
             tag("p", "For each statistic that a model misses, its largest miss:"),
             tag("ul", *(tag("li", line) for line in misses)),
         ]
     )
 
 
-def _recovery(result: Result) -> Html:
+def _recovery(result: Result, kind: str) -> Html:
     captions = {
         "tradeoffs": "Parameters whose errors go together can stand in for one another.",
         "confusion": "The best fit is the model with the lowest BIC on a data set.",
@@ -191,7 +197,7 @@ def _recovery(result: Result) -> Html:
         "among the estimates that are not flagged."
     )
     figures = (
-        figure(x, name, captions.get(name, "Fitted against true values."))
+        figure(x, name, captions.get(name, "Fitted against true values."), kind)
         for name, x in result.figures.items()
     )
     return join([tag("p", f"{result.text} {about}"), table(result.table), *figures])

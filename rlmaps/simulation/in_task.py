@@ -81,11 +81,14 @@ def _simulate_chunk(
         episodes, block = _advance(*given, episodes, jnp.asarray(trials), length)
         blocks.append(jax.device_get(block))
     columns = {
-        name: np.concatenate([b[name][: len(subjects)] for b in blocks], axis=1)
-        for name in blocks[0]
+        name: x if len(blocks) == 1 else np.concatenate([b[name] for b in blocks], axis=1)
+        for name, x in blocks[0].items()
     }
-    real = columns.pop("real")
-    return {"": real.sum(axis=1)} | {name: x[real] for name, x in columns.items()}
+    real = columns.pop("real")[: len(subjects)]
+    kept = slice(None) if real.all() else real.ravel()
+    return {"": real.sum(axis=1)} | {
+        name: x[: len(subjects)].reshape(-1, *x.shape[2:])[kept] for name, x in columns.items()
+    }
 
 
 @eqx.filter_jit

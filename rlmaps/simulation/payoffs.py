@@ -21,7 +21,7 @@ NEIGHBOURS = 8
 
 
 class Payoffs(Protocol):
-    def draw(self, steps: Codes | slice, random: np.random.Generator) -> PerAction: ...
+    def draw(self, steps: Codes, random: np.random.Generator) -> PerAction: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,9 +29,9 @@ class Stated:
     rewards: PerAction
     chances: PerAction
 
-    def draw(self, steps: Codes | slice, random: np.random.Generator) -> PerAction:
-        chances = self.chances[steps]
-        return self.rewards[steps] * (random.random(chances.shape) < chances)
+    def draw(self, steps: Codes, random: np.random.Generator) -> PerAction:
+        chances = self.chances.take(steps, axis=0)
+        return self.rewards.take(steps, axis=0) * (random.random(chances.shape) < chances)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,9 +42,12 @@ class Estimated:
     first: Int[np.ndarray, "step action"]
     count: Int[np.ndarray, "step action"]
 
-    def draw(self, steps: Codes | slice, random: np.random.Generator) -> PerAction:
-        count = self.count[steps]
-        return self.pool[self.first[steps] + (random.random(count.shape) * count).astype(int)]
+    def draw(self, steps: Codes, random: np.random.Generator) -> PerAction:
+        count = self.count.take(steps, axis=0)
+        return self.pool.take(
+            self.first.take(steps, axis=0)
+            + (random.random(count.shape, np.float32) * count).astype(np.int32)
+        )
 
 
 def recorded_payoffs(problem: Problem) -> Stated | None:
@@ -82,7 +85,7 @@ def estimated_payoffs(problem: Problem) -> Estimated:
     n, design, teaches = int(trials.starts[-1]), trials.design, trials.mark("teaches")
     stimulus = np.broadcast_to(trials.columns.get("stimulus", 0), n).astype(np.int64)
     pools: list[np.ndarray] = []
-    first, count = np.zeros((2, n, design.n_actions), int)
+    first, count = np.zeros((2, n, design.n_actions), np.int32)
     for action in range(design.n_actions):
         took = teaches & (trials.columns["choice"] == action)
         fallbacks = (

@@ -172,7 +172,7 @@ class OwnTrials:
         real = next(p.trials for p in self.problems if p.space.build == build)
         trials = offered = real.take(units)
         if self.payoffs is not None:
-            payoffs = self.payoffs.draw(real.steps_of(units), np.random.default_rng(seed))
+            payoffs = self.payoffs.draw(np.r_[real.steps_of(units)], np.random.default_rng(seed))
             offered = trials.with_columns(payoffs=payoffs)
         new = over_steps(respond_again, build, offered, coefficients, how.threads, True, seed)
         return trials.with_columns(**new)
