@@ -13,7 +13,7 @@ import jax
 
 import rlmaps as rl
 from benchmarks.measure import Targets, machine, wall_seconds
-from rlmaps.fitting import driver
+from rlmaps.fitting import methods
 from rlmaps.simulation.stages import OwnTrials
 
 MODELS = ["delta", "dual_rate", "forgetting"]
@@ -76,7 +76,7 @@ def report(subjects: int, sessions: int, trials: int, targets: Targets) -> None:
     for _ in range(2):
         inside: list[float] = []
         start = time.perf_counter()
-        with timing(driver, "run", inside), timing(OwnTrials, "simulate", inside):
+        with timing(methods, "run", inside), timing(OwnTrials, "simulate", inside):
             rl.report(table, *MODELS, by="session", quiet=True)
         whole = time.perf_counter() - start
     size, ratio = f"{subjects} subjects × {sessions} sessions × {trials}", whole / sum(inside)

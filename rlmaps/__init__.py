@@ -31,7 +31,7 @@ _HOMES = {
     "fitting.fisher": ("fisher_scoring",),
     "fitting.fit": ("Fit", "fit"),
     "papers.reproduce": ("reproduce",),
-    "replay": ("latents", "steps"),
+    "replay": ("latents", "prepared", "steps"),
     "reporting.report": ("Report", "report"),
     "results": ("Result",),
     "simulation.simulate": ("simulate",),
@@ -63,7 +63,7 @@ if TYPE_CHECKING:
     from rlmaps.fitting.fisher import fisher_scoring
     from rlmaps.fitting.fit import Fit, fit
     from rlmaps.papers.reproduce import reproduce
-    from rlmaps.replay import latents, steps
+    from rlmaps.replay import latents, prepared, steps
     from rlmaps.reporting.report import Report, report
     from rlmaps.results import Result
     from rlmaps.simulation.simulate import simulate

@@ -13,6 +13,7 @@ from rlmaps.builtin.tasks.schedule import Schedule
 from rlmaps.catalogue import ModelLike, TaskLike, find_model, find_task, name_of
 from rlmaps.core.parameters import Parameter, declarations, in_rewards, per_reward
 from rlmaps.data.roles import roles_of
+from rlmaps.errors import listing
 
 _UNITS: dict[Any, str] = {None: "", per_reward: "/ largest reward", in_rewards: "* largest reward"}
 
@@ -36,10 +37,15 @@ def models(model: ModelLike | None = None) -> Text:
     if isinstance(model, str) and model in PARTS:
         return _page(model, *_docs(PARTS[model][0]), _parameters(PARTS[model][0]))
     found = find_model(model)
-    columns = ["subject", "session or run (optional)", "trial (optional)"] + [
+    columns = [
+        "subject",
+        *(() if found.order else ("session or run (optional)", "trial (optional)")),
+    ] + [
         f"{role.source} or {role.name}"
         if role.source
-        else role.name + " (optional)" * role.optional
+        else role.name
+        + " (optional)" * role.optional
+        + f": {listing(role.labels)}" * bool(role.labels)
         for role in roles_of(found)
     ]
     sessions = "carries across" if found.learns_across_sessions else "starts afresh in each of the"

@@ -1,6 +1,6 @@
 """Running a model over real trials: its latents, and the arrays for the pure functions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,6 +10,7 @@ from rlmaps.catalogue import ModelLike, find_model, name_of
 from rlmaps.core.scans import step_latents
 from rlmaps.core.steps import Design, Steps
 from rlmaps.data.dataset import Data, read, trials_for
+from rlmaps.data.frames import decoded
 from rlmaps.data.options import ReadOptions
 from rlmaps.data.parameter_table import read_parameters
 from rlmaps.errors import DataError, listing
@@ -36,6 +37,26 @@ def steps(
     trials = trials_for(find_model(model), read(data, **reading))
     units = trials.usable
     return trials.padded(units, trials.lengths[units].max(initial=0)), trials.labels.iloc[units]
+
+
+def prepared(
+    model: ModelLike, data: Data, *, keep: Sequence[str] = (), **reading: Unpack[ReadOptions]
+) -> pd.DataFrame:
+    """The trials as a model reads them: checked, recoded, in time order, and named by their roles.
+
+    Args:
+        keep: other columns to carry along, as they were read.
+    """
+    found, dataset = find_model(model), read(data, **reading)
+    trials, table = trials_for(found, dataset), dataset.table
+    labels = trials.labels.set_axis(["subject", *trials.labels.columns[1:]], axis=1)
+    columns = {name: trials.per_step(cells.to_numpy()) for name, cells in labels.items()}
+    for name in keep:
+        codes, distinct = table.labels(table.find(name, "The analysis"))
+        columns[name] = pd.Series(distinct).array.take(codes[trials.table_rows], allow_fill=True)
+    return pd.DataFrame(
+        columns | {name: np.asarray(x) for name, x in decoded(found, trials).items()}
+    )
 
 
 def latents(

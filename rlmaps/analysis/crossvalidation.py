@@ -10,8 +10,9 @@ from rlmaps.data.trials import Trials, Units
 from rlmaps.errors import DataError, unknown
 from rlmaps.execution.batches import step_logliks
 from rlmaps.execution.chunks import at_least
-from rlmaps.fitting.driver import Method, estimate
+from rlmaps.fitting.driver import Method
 from rlmaps.fitting.fit import Problem
+from rlmaps.fitting.methods import estimate
 
 KINDS = ("sessions", "subjects")
 # Up to this many are left out one at a time; more are dealt into ten folds.
@@ -82,4 +83,5 @@ def pooled(trials: Trials, groups: list[Units]) -> Trials:
         joined.with_columns(reset=reset),
         starts=joined.starts[np.cumsum([0, *map(len, groups)])],
         labels=pd.DataFrame({"group": range(len(groups))}),
+        left_open={},
     )

@@ -15,8 +15,9 @@ from rlmaps.data.options import as_tuple
 from rlmaps.data.trials import Units
 from rlmaps.errors import RlmapsError, unknown
 from rlmaps.execution.chunks import at_least, progress, tell
-from rlmaps.fitting.driver import Estimates, estimate, plan, run
+from rlmaps.fitting.driver import Estimates, plan, run
 from rlmaps.fitting.fit import Fit, FitOptions, Problem, split_options
+from rlmaps.fitting.methods import estimate
 from rlmaps.fitting.search import Search
 from rlmaps.output import record_of
 from rlmaps.results import Result

@@ -17,8 +17,9 @@ from rlmaps.data.parameter_table import read_parameters
 from rlmaps.errors import RlmapsError, unknown
 from rlmaps.execution.batches import Coefficients
 from rlmaps.execution.chunks import at_least, progress, tell
-from rlmaps.fitting.driver import Method, estimate
+from rlmaps.fitting.driver import Method
 from rlmaps.fitting.fit import Parameters, TableFitOptions, split_options, table_in
+from rlmaps.fitting.methods import estimate
 from rlmaps.output import record_of
 from rlmaps.results import Result
 from rlmaps.simulation.population import draw, drawn_ranges

@@ -12,9 +12,9 @@ from rlmaps.analysis import candidates
 from rlmaps.analysis.behaviour import Curve, Statistic, usual_curves
 from rlmaps.analysis.candidates import Models
 from rlmaps.catalogue import TaskLike, find_function
-from rlmaps.core.model import Model, as_role, outcomes_of, response_of
-from rlmaps.core.steps import MARKS
+from rlmaps.core.model import Model, as_role, response_of
 from rlmaps.data.dataset import Data
+from rlmaps.data.frames import decoded
 from rlmaps.data.options import Reading, as_tuple
 from rlmaps.data.roles import assign, roles_of
 from rlmaps.data.trials import Trials, Units
@@ -148,30 +148,13 @@ class _Framer:
         return cls(problem.model, trials.labels.iloc[units], known)
 
     def frame(self, trials: Trials, is_own: bool) -> pd.DataFrame:
-        design, model = trials.design, self.model
-        labels = {role.name: role.labels for role in roles_of(model) if role.labels}
-        labels |= {"choice": design.actions, "best": design.actions, "stimulus": design.stimuli}
-        present = dict.fromkeys(outcomes_of(model), trials.mark("teaches"))
-        present[response_of(model)] = trials.mark(
-            "responded" if "choice" in trials.columns else "scored"
-        )
         columns: dict[Any, Any] = dict(self.known) if is_own else {}
         for i, (name, cells) in enumerate(self.labels.items()):
             codes, distinct = pd.factorize(cells)
             columns[name if i else "subject"] = pd.Categorical.from_codes(
                 trials.per_step(codes), distinct
             )
-        for name, values in trials.columns.items():
-            if name in MARKS or values.ndim > 1:
-                continue
-            if labels.get(name):
-                codes = np.where(present[name], values, -1) if name in present else values
-                columns[name] = pd.Categorical.from_codes(codes, pd.Index(labels[name]))
-            else:
-                columns[name] = (
-                    np.where(present[name], values, np.nan) if name in present else values
-                )
-        columns["trial"] = trials.columns["trial"] + 1
+        columns |= decoded(self.model, trials)
         afresh = trials.mark("reset").copy()
         afresh[trials.starts[:-1]] = True
         return pd.DataFrame(columns | {"run": np.cumsum(afresh)}, copy=False)

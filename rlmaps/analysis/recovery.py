@@ -23,8 +23,9 @@ from rlmaps.data.trials import Units
 from rlmaps.errors import RlmapsError
 from rlmaps.execution.batches import Coefficients
 from rlmaps.execution.chunks import at_least, progress, tell
-from rlmaps.fitting.driver import Estimates, Method, estimate
+from rlmaps.fitting.driver import Estimates, Method
 from rlmaps.fitting.fit import FitOptions, Parameters, Problem, split_options, table_in
+from rlmaps.fitting.methods import estimate
 from rlmaps.output import record_of
 from rlmaps.replay import coefficients_for
 from rlmaps.results import Result

@@ -11,7 +11,7 @@ ARGUMENTS = {
     "SOURCE": "a task; or data, for the subjects' own trials and fitted parameters",
     "FITS": "a table that `rlmaps fit` wrote",
     "FACTOR": "the column of groups or conditions",
-    "PAPER": "ballard2019",
+    "PAPER": "ballard2019 or costa2023",
 }
 
 

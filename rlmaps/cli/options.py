@@ -69,7 +69,10 @@ CONSTRAINTS = (
 )
 FITTING = (
     Option(
-        "method", "method", "mle|map", "maximum likelihood (the default) or maximum a posteriori"
+        "method",
+        "method",
+        "mle|map|wls",
+        "maximum likelihood (default), a posteriori, or least squares",
     ),
     Option("starts", "starts", "N", "searches run to the end for each subject", convert=int),
     Option(

@@ -27,12 +27,14 @@ class Role:
         labels: the values that it takes, which the model sees numbered from 0.
         source: the role that is read in its place when the table lacks it, for `prepare` to
             derive it from.
+        may_be_empty: an empty cell is no mistake, and the model sees it as -1.
     """
 
     name: str
     optional: bool = False
     labels: tuple[str, ...] = ()
     source: str | None = None
+    may_be_empty: bool = False
 
 
 Roles = tuple[str | Role, ...]
@@ -47,11 +49,13 @@ class Model(eqx.Module):
 
     The class attributes name the columns that it reads: `cues` are known before the subject
     responds, `response` is what `predict` gives the distribution of, and `outcomes` follow it.
+    If it names an `order`, those columns put a subject's steps in time, not session and trial.
     """
 
     cues: ClassVar[Roles] = (Role("stimulus", optional=True),)
     response: ClassVar[str | Role] = "choice"
     outcomes: ClassVar[Roles] = ("reward",)
+    order: ClassVar[tuple[str, ...]] = ()
     learns_without_response: ClassVar[bool] = False
     learns_across_sessions: ClassVar[bool] = False
 

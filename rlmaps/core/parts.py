@@ -37,19 +37,37 @@ def _from_base(name: str) -> Any:
     return property(lambda self: getattr(self.base, name))
 
 
-class WithParts(Model):
-    """A model and its parts. Parts that shift logits act first, in whatever order they came."""
+class Wrapper(Model):
+    """A model that is another, except where a subclass says otherwise."""
 
     base: Model
-    parts: tuple[Part, ...] = eqx.field(
-        converter=lambda parts: tuple(sorted(parts, key=lambda part: part.mixes_probabilities))
-    )
 
     cues = _from_base("cues")
     response = _from_base("response")
     outcomes = _from_base("outcomes")
+    order = _from_base("order")
     learns_without_response = _from_base("learns_without_response")
     learns_across_sessions = _from_base("learns_across_sessions")
+
+    def init(self, design: Design, key: PRNGKeyArray | None) -> State:
+        return call(self.base, "init", design, key)
+
+    def update(self, state: State, step: Step) -> State:
+        return _checked(self.base, "update", state, step)
+
+    def remember(self, state: State, step: Step) -> State:
+        return _checked(self.base, "remember", state, step)
+
+    def prepare(self, trials: "Trials") -> "Trials":
+        return call(self.base, "prepare", trials)
+
+
+class WithParts(Wrapper):
+    """A model and its parts. Parts that shift logits act first, in whatever order they came."""
+
+    parts: tuple[Part, ...] = eqx.field(
+        converter=lambda parts: tuple(sorted(parts, key=lambda part: part.mixes_probabilities))
+    )
 
     def init(self, design: Design, key: PRNGKeyArray | None) -> State:
         of_parts = tuple(call(part, "init", design) for part in self.parts)
@@ -75,9 +93,6 @@ class WithParts(Model):
 
     def latents(self, state: State, step: Step) -> Mapping[str, Array]:
         return call(self.base, "latents", state[0], step)
-
-    def prepare(self, trials: "Trials") -> "Trials":
-        return call(self.base, "prepare", trials)
 
 
 def _checked(owner: Model | Part, method: str, state: State, step: Step) -> State:

@@ -1,5 +1,6 @@
 """Which coefficients are free, and where they may lie, once the user's options are applied."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
@@ -82,6 +83,19 @@ class Space:
         return {
             entry: value for name, value in values.items() for entry in entries.get(name, [name])
         }
+
+    def holding(self, names: Sequence[str], build: ParameterMap | None = None) -> "Space":
+        """A copy with these coefficients held too, perhaps for a map that adds fixed ones."""
+        held = copy.copy(self)
+        held.build = build or self.build
+        typical = {name: sum(self.build.declared[name].typical) / 2 for name in names}
+        held.fixed = (
+            {k: x for k, x in held.build.given.items() if k not in self.build.names}
+            | self.fixed
+            | typical
+        )
+        held.free = tuple(name for name in self.free if name not in names)
+        return held
 
     def ranges(self, summary: Summary, units: int) -> Ranges:
         table = np.empty((7, units, len(self.free)))

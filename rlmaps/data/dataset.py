@@ -74,7 +74,17 @@ def trials_for(model: Model, data: Dataset) -> Trials:
     columns = roles.assign(table, reading, declared)
     encoder = Encoder(table, columns, reading)
     encoder.encode(declared)
-    order = ordering.arrange(table, columns, reading, model.learns_across_sessions)
+    if model.order:
+        for name in model.order:
+            table.refuse(
+                encoder.absent[name],
+                f"'{columns[name]}' is empty, so the row has no place in time.",
+            )
+        keys = {columns[name]: encoder.values[name] for name in model.order}
+        order = ordering.arrange_by(keys, table, columns, reading)
+        columns.pop("trial", None)
+    else:
+        order = ordering.arrange(table, columns, reading, model.learns_across_sessions)
     _refuse_long(order)
     marks = _marks(model, encoder, reading)
     trials = Trials(
@@ -86,6 +96,7 @@ def trials_for(model: Model, data: Dataset) -> Trials:
         order.rows if table.kept is None else take(table.kept, order.rows),
         {},
         _describe(encoder, order, marks, len(data.table)),
+        data.table.locate,
     )
     marks = {name: take(mark, order.rows) for name, mark in marks.items()}
     return _prepare(model, trials.with_columns(**marks, **_counters(order)))
@@ -193,8 +204,7 @@ def _describe(
         [*order.resets_at, *(c for c in labels.columns[1:] if c not in order.resets_at)]
     )
     lines = {
-        "Columns": listing(columns, 30)
-        + ("" if "trial" in encoder.columns else "; row order is time"),
+        "Columns": listing(columns, 30) + ("; row order is time" if order.by_row else ""),
         "Subjects": subjects,
         "Trials": ", ".join(trials),
         "Actions": listing(encoder.design.actions),

@@ -51,6 +51,8 @@ class Encoder:
         for name, role in present.items():
             if name not in self.values and name != "available":
                 self._declared_labels(role) if role.labels else self._numbers(name)
+            if role.may_be_empty:
+                self.values[name] = np.where(self.absent.pop(name), -1, self.values[name])
         unused = [old for old in self.reading.recode if old not in self._recoded]
         # A model that reads no stimuli may share its options with one that does.
         if unused and any(role.name == "stimulus" for role in roles):

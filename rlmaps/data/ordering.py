@@ -29,6 +29,7 @@ class Order:
     reset: Rows
     new_trial: Rows | None
     resets_at: list[Any]
+    by_row: bool = False
 
 
 def changes(codes: np.ndarray) -> Rows:
@@ -64,7 +65,38 @@ def arrange(table: Table, columns: dict[str, Any], reading: Reading, carries: bo
     new_unit = changes(take(unit, rows))
     starts = np.append(np.flatnonzero(new_unit), len(table))
     new_run, reset = boundaries([*sessions, *resets_at]), boundaries(resets_at) & ~new_unit
-    return Order(rows, labels, starts, new_run, reset, new_trial, resets_at)
+    return Order(rows, labels, starts, new_run, reset, new_trial, resets_at, "trial" not in columns)
+
+
+def arrange_by(
+    keys: dict[Any, np.ndarray], table: Table, columns: dict[str, Any], reading: Reading
+) -> Order:
+    """Order a table by a model's own columns. Learning resets only where the user says so."""
+    _, unit, labels = _units(
+        table, columns.get("subject"), [table.find(x, "--by") for x in reading.by]
+    )
+    rows, tied = _sort(unit, *keys.values())
+    if tied.any():
+        first, second = take(np.arange(len(unit)), rows)[tied.argmax() - 1 :][:2]
+        cells = listing(f"'{column}' {table.cells(column).iloc[second]}" for column in keys)
+        raise DataError(
+            f"At {table.place(second)}: {cells} of this subject is listed twice; it is also at "
+            f"{table.place(first)}. Remove the repeat, or number the rows through the whole "
+            "experiment."
+        )
+    new_unit = changes(take(unit, rows))
+
+    def boundaries(names: Sequence[Any]) -> Rows:
+        return np.logical_or.reduce(
+            [new_unit, *(changes(take(table.labels(x)[0], rows)) for x in names)]
+        )
+
+    resets_at = [table.find(name, "--reset-at") for name in reading.reset_at if not is_none(name)]
+    new_run = boundaries(
+        [*resets_at, *(columns[role] for role in ("session", "run") if role in columns)]
+    )
+    starts = np.append(np.flatnonzero(new_unit), len(table))
+    return Order(rows, labels, starts, new_run, boundaries(resets_at) & ~new_unit, None, resets_at)
 
 
 def take(values: np.ndarray, rows: Codes | None) -> np.ndarray:

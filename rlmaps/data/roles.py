@@ -30,8 +30,9 @@ SYNONYMS = {
 def roles_of(model: Model) -> list[Role]:
     """The roles that a model reads, with those that the engine handles for it."""
     roles = [as_role(role) for role in (*model.cues, model.response, *model.outcomes)]
+    declared = {role.name for role in roles}
+    roles += [Role(name) for name in model.order if name not in declared]
     if response_of(model) == "choice":
-        declared = {role.name for role in roles}
         roles += [
             Role(name, optional=True) for name in ("available", "forced") if name not in declared
         ]

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import zlib
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from jaxtyping import Float, Int
 
 from rlmaps.core.steps import MARKS, Design, Steps
 from rlmaps.data.table import Codes, Rows
-from rlmaps.errors import ModelError
+from rlmaps.errors import DataError, ModelError
 
 Units = Int[np.ndarray, " unit"]
 
@@ -30,6 +31,8 @@ class Trials:
         rows: each step's row in the user's table, or None if they are the same.
         refusals: the units that cannot be fitted, with the reasons.
         understood: lines that tell the user how the table was read.
+        locate: the place, for messages, of a row of the user's table.
+        left_open: for a parameter, the units whose design cannot identify it.
     """
 
     columns: dict[str, np.ndarray]
@@ -40,6 +43,8 @@ class Trials:
     rows: Codes | None
     refusals: dict[int, str]
     understood: tuple[str, ...]
+    locate: Callable[[int], str] = "simulated step {}".format
+    left_open: dict[str, Rows] = dataclasses.field(default_factory=dict)
 
     @property
     def lengths(self) -> Units:
@@ -87,6 +92,19 @@ class Trials:
             self, refusals=dict.fromkeys(units.tolist(), reason) | self.refusals
         )
 
+    def require(self, holds: Rows, rule: str) -> None:
+        """Refuse the table, naming the first row at which a rule does not hold."""
+        if not holds.all():
+            broken = self.table_rows[~holds]
+            others = f" (and {len(broken) - 1:,} more rows)" * (len(broken) > 1)
+            raise DataError(f"At {self.locate(int(broken.min()))}{others}: {rule}")
+
+    def leaving_open(self, units: Rows, *parameters: str) -> Self:
+        """A copy in which these parameters are flagged as not identified where `units` is true."""
+        return dataclasses.replace(
+            self, left_open=self.left_open | dict.fromkeys(parameters, units)
+        )
+
     def largest(self, role: str) -> Float[np.ndarray, " unit"]:
         if role not in self.columns:
             return np.ones(len(self.labels))
@@ -116,6 +134,7 @@ class Trials:
             new_run=self.new_run[steps],
             rows=self.table_rows[steps],
             refusals={int(i): self.refusals[units[i]] for i in refused},
+            left_open={name: marks[units] for name, marks in self.left_open.items()},
         )
 
     @property

@@ -1,7 +1,7 @@
 """Planning a search for prepared trials, and running it chunk by chunk."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,17 +11,18 @@ from jaxtyping import Bool, Float
 
 from rlmaps.core.space import PerUnit, Ranges, Space
 from rlmaps.data.trials import Trials, Units
-from rlmaps.errors import RlmapsError, unknown
+from rlmaps.errors import RlmapsError, listing
 from rlmaps.execution.chunks import at_least, run_chunks, split_evenly, thread_count
 from rlmaps.fitting.descent import descent_for
 from rlmaps.fitting.evidence import laplace_evidence
 from rlmaps.fitting.fisher import fisher_scoring
 from rlmaps.fitting.priors import Prior, priors_for
-from rlmaps.fitting.search import CHUNK_STEPS, Search
+from rlmaps.fitting.search import CHUNK_STEPS, Optima, Search
 from rlmaps.fitting.starts import default_starts
 from rlmaps.fitting.uncertainty import flags, standard_errors
 
-METHODS = ("mle", "map")
+Starts = int | Sequence[Mapping[str, float]] | None
+
 _DEFAULT_OPTIMIZER = fisher_scoring()
 # Lane-steps in a chunk: about a second of work, which keeps the progress bar moving.
 _CHUNK_EFFORT = 1 << 24
@@ -33,7 +34,7 @@ class Method:
 
     method: str = "mle"
     priors: Mapping[str, Any] | None = None
-    starts: int | None = None
+    starts: Starts = None
     optimizer: optax.GradientTransformation | None = None
     max_iterations: int = 500
     seed: int = 0
@@ -44,18 +45,24 @@ class Method:
 
 @dataclasses.dataclass(frozen=True)
 class Estimates:
-    """What a search found for each unit; NaN where it was not fitted. `evidence` needs priors."""
+    """What a search found for each unit; NaN where it was not fitted.
+
+    Only fits with priors have an `evidence`, and only those by least squares a `loss`.
+    """
 
     values: PerUnit
     errors: PerUnit
     loglik: Float[np.ndarray, " unit"]
     evidence: Float[np.ndarray, " unit"]
+    loss: Float[np.ndarray, " unit"]
     converged: Bool[np.ndarray, " unit"]
     flags: np.ndarray
 
     @classmethod
     def blank(cls, units: int, free: int) -> "Estimates":
-        numbers = [np.full(shape, np.nan) for shape in ((units, free), (units, free), units, units)]
+        numbers = [
+            np.full(shape, np.nan) for shape in ((units, free), (units, free), units, units, units)
+        ]
         return cls(*numbers, np.zeros(units, bool), np.full(units, "", object))  # type: ignore[call-arg]
 
     def put(self, units: Units, found: "Estimates", rows: Any = slice(None)) -> None:
@@ -63,19 +70,33 @@ class Estimates:
             getattr(self, name)[units] = values[rows]
 
 
-def estimate(space: Space, trials: Trials, how: Method) -> Estimates:
-    return run(space, plan(space, trials, how), how)
-
-
-def run(space: Space, search: Search, how: Method, units: Units | None = None) -> Estimates:
+def run(
+    space: Space,
+    search: Search,
+    how: Method,
+    units: Units | None = None,
+    amend: Callable[[Optima, Units], Optima] = lambda optima, units: optima,
+) -> Estimates:
     """Search for these units, or for all that can be fitted."""
 
     def work(units: Units) -> Estimates:
-        optima = search(units)
+        optima = amend(search(units), units)
         errors, unidentified = standard_errors(optima, search.ranges, units)
+        for name, blind in search.trials.left_open.items():
+            if name in space.free:
+                at = blind[units], space.free.index(name)
+                errors[at], unidentified[at] = np.nan, True
         evidence = laplace_evidence(search.descent.stepper.priors, optima, search.ranges, units)
         words = flags(space.free, optima, unidentified)
-        return Estimates(optima.values, errors, optima.loglik, evidence, optima.converged, words)
+        return Estimates(
+            optima.values,
+            errors,
+            optima.loglik,
+            evidence,
+            np.nan * evidence,
+            optima.converged,
+            words,
+        )
 
     threads = thread_count(how.threads)
     results = Estimates.blank(len(search.trials.labels), len(space.free))
@@ -89,10 +110,6 @@ def run(space: Space, search: Search, how: Method, units: Units | None = None) -
 
 @jax.enable_x64(True)
 def plan(space: Space, trials: Trials, how: Method) -> Search:
-    if how.method not in METHODS:
-        raise unknown("method", how.method, METHODS)
-    if how.priors and how.method == "mle":
-        raise RlmapsError("Maximum likelihood uses no priors. Add --method map.")
     count = len(trials.labels)
     ranges: Ranges = space.ranges(trials, count)
     priors: tuple[Prior, ...] = ()
@@ -100,15 +117,34 @@ def plan(space: Space, trials: Trials, how: Method) -> Search:
         priors, ranges = priors_for(space, ranges, how.priors or {})
     free = tuple(space.build.names.index(name) for name in space.free)
     kinds = tuple((name, x.shape[1:], x.dtype) for name, x in sorted(trials.columns.items()))
+    starts, guesses = _starts(space, how.starts, count)
     return Search(
         descent_for(space.build, free, priors, how.optimizer or _DEFAULT_OPTIMIZER, kinds),
         trials,
         ranges,
         space.coefficients(np.zeros((count, len(free)))),
-        default_starts(len(free)) if how.starts is None else at_least(1, how.starts, "starts"),
+        starts,
         at_least(0, how.seed, "seed"),
         at_least(1, how.max_iterations, "max_iterations"),
+        guesses,
     )
+
+
+def _starts(space: Space, starts: Starts, count: int) -> tuple[int, np.ndarray | None]:
+    """How many starts are scouted for, or else the points that the user gives."""
+    if not isinstance(starts, Sequence) or isinstance(starts, str):
+        return default_starts(len(space.free)) if starts is None else at_least(
+            1, starts, "starts"
+        ), None
+    points = [space.by_entry(point) for point in starts if isinstance(point, Mapping)]
+    if (
+        not points
+        or len(points) < len(starts)
+        or any(set(space.free) - point.keys() for point in points)
+    ):
+        raise RlmapsError(f"Each start must be a dict with a value for {listing(space.free)}.")
+    guesses = np.array([[point[name] for name in space.free] for point in points], float)
+    return 0, np.broadcast_to(guesses, (count, *guesses.shape))
 
 
 def _chunks(search: Search, units: Units, size: int | None, threads: int) -> list[Units]:

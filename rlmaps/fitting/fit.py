@@ -20,7 +20,8 @@ from rlmaps.data.files import Source
 from rlmaps.data.options import ReadOptions, TableOptions
 from rlmaps.data.trials import Trials
 from rlmaps.execution.chunks import tell
-from rlmaps.fitting.driver import Estimates, Method, estimate
+from rlmaps.fitting.driver import Estimates, Method, Starts
+from rlmaps.fitting.methods import estimate
 from rlmaps.fitting.starts import default_starts
 from rlmaps.fitting.table import announce, table_of
 from rlmaps.output import record_of, write_table
@@ -30,7 +31,7 @@ class TableFitOptions(TableOptions, Constraints, total=False):
     """The keywords of `fit` but `task`, for functions whose own task is to be simulated."""
 
     method: str
-    starts: int | None
+    starts: Starts
     priors: Mapping[str, Any] | None
     optimizer: optax.GradientTransformation | None
     max_iterations: int
@@ -146,7 +147,7 @@ def fit(
     data: Data,
     *,
     method: str = "mle",
-    starts: int | None = None,
+    starts: Starts = None,
     fix: Mapping[str, float] | None = None,
     free: str | Sequence[str] | None = None,
     bounds: Mapping[str, tuple[float, float]] | None = None,
@@ -162,8 +163,10 @@ def fit(
     """Find each subject's best parameters. Other keywords are those of `read`.
 
     Args:
-        method: "mle" for maximum likelihood, or "map" to weigh in the priors.
+        method: "mle" for maximum likelihood, "map" to weigh in the priors, or "wls" for weighted
+            least squares.
         starts: how many searches run to the end for each subject; 4, or 8 beyond two parameters.
+            Or the points to start from, as a list of dicts.
         fix: values at which to hold parameters.
         free: parameters to fit although the model fixes them.
         bounds: (low, high) for parameters.

@@ -44,6 +44,7 @@ class Likelihood:
         leaves = jax.tree.leaves(state)
         self._step = jax.make_jaxpr(self._take_step)(coefficients, leaves, row)
         self._n_state = len(leaves)
+        self._idle = self._find_idle(len(row))
         self._reach = self._find_reach(len(row))
         self._begin = LaneFunction(self._differentiate_start, coefficients)
         tangents = [{k: leaves[k] for k in self._moved(i) if k < len(leaves)} for i in free]
@@ -106,6 +107,16 @@ class Likelihood:
         flat = itertools.chain.from_iterable(pairs or [(log_prob, jnp.ones(()))])
         return [*jax.tree.leaves(transition.learn(model, state, step)), log_prob, *flat]
 
+    def _find_idle(self, n_columns: int) -> set[int]:
+        """Parts of the state that never affect the likelihood, such as those for latents."""
+        n, none = self._n_state, [set[int]()]
+        tags = none * len(self._build.names) + [{k} for k in range(n)] + none * n_columns
+        reads = dependencies(self._step.jaxpr, tags)
+        needed = set().union(*reads[n:])
+        while more := set().union(*(reads[k] for k in needed)) - needed:
+            needed |= more
+        return set(range(n)) - needed
+
     def _find_reach(self, n_columns: int) -> list[set[int]]:
         """The coefficients that each output of a step depends on, once learning is under way."""
         own = [{i} for i in range(len(self._build.names))]
@@ -119,7 +130,9 @@ class Likelihood:
             state = grown
 
     def _moved(self, coefficient: int) -> list[int]:
-        return [k for k, reach in enumerate(self._reach) if coefficient in reach]
+        return [
+            k for k, reach in enumerate(self._reach) if coefficient in reach and k not in self._idle
+        ]
 
     def _differentiate_start(self, coefficients: list[Array]) -> tuple[list[Array], Tangents]:
         tangents = []
@@ -158,7 +171,7 @@ class Likelihood:
                 products = [jnp.sum(x * b[k]) for k, x in weighted.items() if k in b]
                 terms.append(functools.reduce(jnp.add, products) if products else jnp.zeros(()))
         carried = [{k: x for k, x in change.items() if k < n} for change in changes]
-        return outputs[:n], carried, terms
+        return [state[k] if k in self._idle else outputs[k] for k in range(n)], carried, terms
 
 
 def _take_lanes(column: Array, rows: Int[Array, " lane"]) -> Array:

@@ -26,6 +26,7 @@ _LANES_AT_ONCE = 1 << 15
 _ROUGH, _FINE, _CONVERGED = 1e-4, 1e-9, 1e-3
 _BEYOND_TYPICAL = 2.5
 _FARTHEST = 25.0
+_FINAL_GUESSES = 8
 _FOLLOWING = 0.4
 _AT_BOUND = 1e-7
 # Exactly on a bound a model may divide by 0, or take the wrong side of a kink.
@@ -72,12 +73,23 @@ class Search:
     def _from_guesses(self, guesses: np.ndarray, units: Units, columns: Columns) -> Rows:
         at, goals, count = self.descent.at, self._goals(units, _FINE_INSET), guesses.shape[1]
         for some in _batches(np.arange(len(units)), count):
-            rows = np.repeat(goals[some], count, axis=0)
-            values = guesses[some].reshape(len(rows), -1)
-            points = np.arcsinh(values / (rows[:, at.goal.scale] * rows[:, at.goal.knee]))
-            rows[:, at.point] = np.clip(points, rows[:, at.goal.low], rows[:, at.goal.high])
+            rows = self._placed(np.repeat(goals[some], count, axis=0), guesses[some])
             goals[some, at.point] = self._race(rows, count, columns, single=False)[:, at.best.point]
         return self._polish(goals, columns)
+
+    def _placed(self, rows: Rows, values: np.ndarray) -> Rows:
+        at = self.descent.at
+        points = np.arcsinh(
+            values.reshape(len(rows), -1) / (rows[:, at.goal.scale] * rows[:, at.goal.knee])
+        )
+        rows[:, at.point] = np.clip(points, rows[:, at.goal.low], rows[:, at.goal.high])
+        return rows
+
+    def information(self, values: PerUnit, units: Units) -> Float[np.ndarray, "unit free free"]:
+        """The information at these values, in search coordinates."""
+        rows = self._placed(self._goals(units, _FINE_INSET), values)
+        rows = self.descent.advance(rows, self._columns(units), 1, _FINE, False)
+        return rows[:, self.descent.at.best.information].reshape(*values.shape, values.shape[1])
 
     def _from_scouts(self, units: Units, columns: Columns) -> Rows:
         at = self.descent.at
@@ -147,7 +159,7 @@ class Search:
         at = self.descent.at
         field = np.arange(len(rows)).reshape(-1, count)
         winners, racing = field[:, 0].copy(), np.arange(len(field))
-        taken, dimensions, finalists = 0, rows[0, at.point].size, self.starts or 1
+        taken, dimensions, finalists = 0, rows[0, at.point].size, self.starts or _FINAL_GUESSES
         while len(racing) and taken < self.max_iterations:
             scouting = field.shape[1] > finalists
             steps = self._round(taken, scouting_steps(dimensions, taken) if scouting else 2)

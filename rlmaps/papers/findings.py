@@ -35,6 +35,15 @@ class Findings:
             )
         self.judge(quantity, ours, paper, verdict)
 
+    def test(
+        self, quantity: str, ours: Any, p: float, paper: float | None, papers_p: float | None
+    ) -> None:
+        """A test statistic from other subjects, of which only the conclusion can match."""
+        if paper is None or papers_p is None:
+            return self.add(quantity, ours)
+        same = (p < 0.05) == (papers_p < 0.05) and (p >= 0.05 or ours * paper > 0)
+        self.judge(quantity, ours, paper, f"{'same' if same else 'other'} conclusion at p < 0.05")
+
     def judge(self, quantity: str, ours: Any, paper: Any, verdict: str) -> None:
         self.rows.append(
             (quantity, paper, float(ours), "simulated subjects" if self.simulated else verdict)

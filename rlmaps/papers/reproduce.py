@@ -8,7 +8,7 @@ from rlmaps.execution.chunks import at_least, tell
 from rlmaps.output import record_of
 from rlmaps.results import Result
 
-PAPERS = {"ballard2019": "ballard"}
+PAPERS = {"ballard2019": "ballard", "costa2023": "costa"}
 
 
 def reproduce(

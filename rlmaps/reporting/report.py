@@ -19,6 +19,7 @@ from rlmaps.data.dataset import Data
 from rlmaps.errors import DataError
 from rlmaps.execution.chunks import at_least, tell
 from rlmaps.fitting.fit import Fit, FitOptions, split_options
+from rlmaps.fitting.methods import METHODS
 from rlmaps.output import check_destination, inputs_in, record_of, write_bytes
 from rlmaps.plots.fits import comparison_figure, parameter_figure
 from rlmaps.reporting.markup import Html, figure, join, page, table, tag
@@ -205,9 +206,7 @@ def _recovery(result: Result, kind: str) -> Html:
 
 def _methods(fits: Sequence[Fit], comparison: Result | None, record: dict[str, Any]) -> Html:
     options, versions = record["options"], record["versions"]
-    way = {"mle": "maximum likelihood", "map": "maximum a posteriori"}.get(
-        options["method"], options["method"]
-    )
+    way = METHODS[options["method"]]
     units = " and ".join(map(str, fits[0].problem.trials.labels.columns))
     starts = "; ".join(f"{fit.options['starts']} for {fit.problem.name}" for fit in fits)
     optimiser = "the user's own optimiser" if "optimizer" in options else "bounded Fisher scoring"

@@ -11,6 +11,7 @@ from rlmaps.core.model import Model, as_role
 from rlmaps.core.parameter_map import ParameterMap
 from rlmaps.core.space import Constraints, Space
 from rlmaps.core.steps import MARKS
+from rlmaps.data.frames import labels_of
 from rlmaps.data.options import TableOptions
 from rlmaps.data.parameter_table import TRUE
 from rlmaps.execution.batches import Coefficients
@@ -93,11 +94,20 @@ def _table(
     columns["trial"] = begun - begun[np.searchsorted(subject, np.arange(len(labels)))][subject] + 1
     if columns["first"].all() and "step" not in [as_role(role).name for role in model.cues]:
         del columns["step"]
+    if model.order:
+        del columns["trial"]
     roles = [as_role(role) for role in (*model.cues, model.response, *model.outcomes)]
-    coded = {role.name: role.labels for role in roles if role.labels}
-    coded |= {"choice": design.actions, "best": design.actions, "stimulus": design.stimuli}
+    coded = labels_of(model, design)
     response = as_role(model.response)
-    order = ["session", "run", "trial", "step", *(role.name for role in roles), *columns]
+    order = [
+        *model.order,
+        "session",
+        "run",
+        "trial",
+        "step",
+        *(role.name for role in roles),
+        *columns,
+    ]
     for name in dict.fromkeys(name for name in order if name in columns and name not in MARKS):
         values: Any = columns[name]
         if name == "available":
@@ -108,7 +118,7 @@ def _table(
             ]
             values = pd.Series(texts).array.take(which.ravel())
         elif coded.get(name):
-            values = pd.Series(coded[name]).array.take(values)
+            values = pd.Series(coded[name]).array.take(values, allow_fill=True)
         if name in (response.name, response.source) and "responded" in columns:
             values = pd.Series(values).where(columns["responded"]).array
         table[f"task_{name}" if name in table else name] = values

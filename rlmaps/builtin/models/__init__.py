@@ -1,6 +1,6 @@
 """Built-in models and parts, by name."""
 
-from rlmaps.builtin.models import ballard
+from rlmaps.builtin.models import ballard, costa, costa_transfer
 from rlmaps.builtin.models.parts import Bias, Lapse, Stickiness
 from rlmaps.builtin.models.values import DualRate, Forgetting, ValueLearner
 from rlmaps.core.model import Model
@@ -15,6 +15,9 @@ MODELS: dict[str, tuple[Model, str]] = {
     "feature": (ballard.Feature(), "reaction times from the summed values of features"),
     "conjunctive": (ballard.Conjunctive(), "reaction times from each stimulus's own value"),
     "value_spread": (ballard.ValueSpread(), "conjunctive, and learning spreads by shared features"),
+    "imprecise_map": (costa.ImpreciseMap(), "devaluation, with credit that leaks between cues"),
+    "mb_mf_mix": (costa.Mixture(), "devaluation, with model-based and model-free values"),
+    "imprecise_map_pit": (costa_transfer.ImpreciseTransfer(), "imprecise_map in a transfer test"),
 }
 
 PARTS: dict[str, tuple[Part, str]] = {

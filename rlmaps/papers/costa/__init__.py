@@ -1,0 +1,1 @@
+"""Costa et al. (2023), Nature Neuroscience 26:107-115."""
