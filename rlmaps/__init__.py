@@ -15,6 +15,9 @@ _HOMES = {
     "analysis.predictive": ("check",),
     "analysis.recovery": ("recover",),
     "analysis.selection": ("select_models",),
+    "bayes.pieces": ("likelihood",),
+    "bayes.sample": ("sample",),
+    "bayes.summary": ("summarise",),
     "catalogue": ("model", "task"),
     "core.model": ("Model", "Role"),
     "core.parameters": ("Scalar", "in_rewards", "parameter", "per_reward"),
@@ -47,6 +50,9 @@ if TYPE_CHECKING:
     from rlmaps.analysis.predictive import check
     from rlmaps.analysis.recovery import recover
     from rlmaps.analysis.selection import select_models
+    from rlmaps.bayes.pieces import likelihood
+    from rlmaps.bayes.sample import sample
+    from rlmaps.bayes.summary import summarise
     from rlmaps.catalogue import model, task
     from rlmaps.core.model import Model, Role
     from rlmaps.core.parameters import Scalar, in_rewards, parameter, per_reward

@@ -26,10 +26,13 @@ _ROWS_AT_ONCE = 1 << 18
 
 
 def record_of(
-    command: str, options: dict[str, Any], trials: "Trials | None" = None
+    command: str,
+    options: dict[str, Any],
+    trials: "Trials | None" = None,
+    response: str | None = None,
 ) -> dict[str, Any]:
     versions = {name: metadata.version(name) for name in ("jax", "numpy", "optax", "pandas")}
-    record = {
+    record: dict[str, Any] = {
         "format": FORMAT,
         "command": command,
         "options": {name: value for name, value in options.items() if value is not None},
@@ -37,6 +40,8 @@ def record_of(
     }
     if trials is not None:
         record["data"] = {"sha256": trials.digest(), "understood": trials.understood}
+        if response is not None:
+            record["data"] |= {"response": response, "scored": trials.fingerprints(response)}
     return _plain(record)
 
 
@@ -90,8 +95,17 @@ def write_bytes(content: bytes, path: str | os.PathLike[str]) -> None:
     if _is_stream(path):
         path.write_bytes(content)
         return
-    with _partial(path) as partial:
+    with replacing(path) as partial:
         partial.write_bytes(content)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` once it is whole."""
+    if _is_stream(path):
+        raise RlmapsError(f"{path} is not a regular file, which this result needs.")
+    with _partial(path) as partial:
+        yield partial
         partial.replace(path.resolve())
 
 
@@ -125,9 +139,13 @@ def read_record(path: Path) -> dict[str, Any] | None:
         return None
     if not isinstance(record, dict) or not isinstance(record.get("format"), int):
         return None
-    if record["format"] > FORMAT:
-        raise RlmapsError(f"{path} was written by a later version of rlmaps. Upgrade to read it.")
+    check_format(record, path)
     return record
+
+
+def check_format(record: dict[str, Any], source: Any) -> None:
+    if record["format"] > FORMAT:
+        raise RlmapsError(f"{source} was written by a later version of rlmaps. Upgrade to read it.")
 
 
 def _is_stream(path: Path) -> bool:

@@ -1,6 +1,6 @@
 """Running a model over real trials: its latents, and the arrays for the pure functions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -8,12 +8,13 @@ import pandas as pd
 
 from rlmaps.catalogue import ModelLike, find_model, name_of
 from rlmaps.core.scans import step_latents
-from rlmaps.core.steps import Design, Steps
+from rlmaps.core.steps import Steps
 from rlmaps.data.dataset import Data, read, trials_for
-from rlmaps.data.frames import decoded
+from rlmaps.data.frames import decoded, one_column_each
 from rlmaps.data.options import ReadOptions
 from rlmaps.data.parameter_table import read_parameters
-from rlmaps.errors import DataError, listing
+from rlmaps.data.trees import is_posterior
+from rlmaps.errors import DataError, RlmapsError, listing
 from rlmaps.execution.batches import Coefficients, over_steps
 from rlmaps.execution.chunks import tell
 from rlmaps.fitting.driver import Method
@@ -70,21 +71,33 @@ def latents(
 
     Values are those before each outcome. They are computed at `parameters`; without it, whatever
     has no value from `fix` or from the model object is fitted first, with `fit`'s keywords.
+    For a posterior of these trials, they are means over its draws.
     """
     constraints, how, reading = split_options(options)
-    problem = Problem.of(model, read(data, **reading), constraints, keep_given=True)
-    trials, frame = problem.trials, problem.dataset.frame
-    tell(trials.understood, how.quiet)
-    coefficients, origin = coefficients_for(problem, parameters, how)
-    found = over_steps(
-        step_latents, problem.space.build, trials, coefficients, how.threads, how.quiet
-    )
+    dataset = read(data, **reading)
+    if is_posterior(parameters):
+        from rlmaps.bayes.sample import mean_latents, restore
+
+        if any(constraints.values()):
+            raise RlmapsError("A posterior brings its own fixed and free parameters.")
+        problem, posterior = restore(parameters, model, dataset)
+        trials, found = posterior.population.trials, mean_latents(posterior, how.threads)
+        origin = problem.options | {"parameters": name_of(parameters)}
+    else:
+        problem = Problem.of(model, dataset, constraints, keep_given=True)
+        trials = problem.trials
+        tell(trials.understood, how.quiet)
+        coefficients, origin = coefficients_for(problem, parameters, how)
+        found = over_steps(
+            step_latents, problem.space.build, trials, coefficients, how.threads, how.quiet
+        )
+    frame = dataset.frame
     if not found:
         raise DataError(
             f"No subject has latents: {listing(set(trials.refusals.values())) or 'no parameters'}."
         )
     columns = {}
-    for name, values in _flatten(found, trials.design).items():
+    for name, values in one_column_each(found, trials.design).items():
         column = columns[_unused(name, frame)] = np.full(len(frame), np.nan)
         column[trials.table_rows] = values
     result = frame.assign(**columns)
@@ -93,32 +106,23 @@ def latents(
 
 
 def coefficients_for(
-    problem: Problem, parameters: Parameters | None, how: Method
+    problem: Problem, parameters: Parameters | None, how: Method, draws: bool = False
 ) -> tuple[Coefficients, dict[str, Any]]:
-    """Each unit's coefficients, as given or else as fitted, and the options that led to them."""
+    """Each unit's coefficients, as given or else as fitted, and the options that led to them.
+
+    With `draws`, a posterior gives all of its own on a first axis, in place of their mean.
+    """
     space, labels = problem.space, problem.trials.labels
     if parameters is not None:
         source = table_in(parameters)
         origin = problem.options | {"parameters": name_of(source)}
-        return read_parameters(source, space).for_units(labels), origin
+        return read_parameters(source, space).for_units(
+            labels, draws, problem.trials.refusals
+        ), origin
     if not space.free:
         return space.coefficients(np.zeros((len(labels), 0))), problem.options
     fitted = problem.fit(how)
     return fitted.coefficients, fitted.options
-
-
-def _flatten(latents: Mapping[str, np.ndarray], design: Design) -> dict[str, np.ndarray]:
-    """One column per number. An axis as long as the actions is labelled by them."""
-    columns = {}
-    for name, values in latents.items():
-        labelled = [design.actions, design.stimuli, design.features]
-        axes = [
-            next((x for x in labelled if len(x) == n), range(1, n + 1)) for n in values.shape[1:]
-        ]
-        for index in np.ndindex(values.shape[1:]):
-            suffix = "".join(f"_{axis[i]}" for axis, i in zip(axes, index, strict=True))
-            columns[name + suffix] = values[(slice(None), *index)]
-    return columns
 
 
 def _unused(name: str, frame: pd.DataFrame) -> str:

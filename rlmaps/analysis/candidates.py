@@ -47,9 +47,7 @@ def share_out(models: Mapping[str, ModelLike], options: Mapping[str, Any]) -> li
     own = [declarations(find_model(model)) for model in models.values()]
 
     def has(declared: Mapping[str, Any], name: str) -> bool:
-        return name in declared or any(
-            each.entries and name.startswith(f"{key}_") for key, each in declared.items()
-        )
+        return name in declared or any(name.startswith(f"{key}_") for key in declared)
 
     shares: list[dict[str, Any]] = [{} for _ in own]
     for option, given in options.items():

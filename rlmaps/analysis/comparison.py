@@ -11,17 +11,22 @@ import pandas as pd
 
 from rlmaps.analysis import candidates
 from rlmaps.analysis.crossvalidation import held_out_logliks
+from rlmaps.analysis.predictive_density import compare_posteriors
 from rlmaps.analysis.selection import select_models
+from rlmaps.bayes.population import Structure
+from rlmaps.bayes.posterior import Effort
+from rlmaps.bayes.sample import sample_problem, tree_of
 from rlmaps.data.files import load
 from rlmaps.data.ordering import identify
+from rlmaps.data.trees import is_posterior
 from rlmaps.errors import DataError, RlmapsError, listing, unknown
 from rlmaps.execution.chunks import tell
 from rlmaps.fitting.driver import Method
-from rlmaps.fitting.fit import Fit, FitOptions, split_options
+from rlmaps.fitting.fit import Fit, FitOptions, Problem, split_options
 from rlmaps.output import read_record, record_of
 from rlmaps.results import Result
 
-_SUMMED = ("n", "loglik", "aic", "bic", "log_evidence", "cv_loglik")
+_SUMMED = ("n", "loglik", "aic", "bic", "log_evidence", "ibic", "cv_loglik")
 
 
 class Evidence(NamedTuple):
@@ -61,9 +66,9 @@ def compare(
 ) -> Result:
     """Compare models, as `compare(data, "delta", "forgetting")`, or fits, as `compare(a, b)`.
 
-    Fits are results of `fit` or paths of saved ones. `table` has a row for each model, and
-    `tables["subjects"]` one for each subject and model. Other keywords are those of `fit`; each
-    parameter's options go to the models that have it.
+    Fits are results of `fit` or of `sample`, or paths of saved ones. `table` has a row for each
+    model, and `tables["subjects"]` one for each subject and model. Other keywords are those of
+    `fit`; each parameter's options go to the models that have it.
 
     Args:
         evidence: what `pep` rests on: "bic" (the default), "aic", "laplace" or "cv".
@@ -73,6 +78,18 @@ def compare(
     given = tuple(x for each in given for x in (each if isinstance(each, list | tuple) else [each]))
     constraints, how, reading = split_options(options)
     settings, how = comparison_settings(evidence, cross_validate, folds, how, "method" in options)
+    effort = Effort(seed=how.seed, threads=how.threads, quiet=how.quiet)
+    if given and is_posterior(given[0]):
+        if (
+            len(given) < 2
+            or not all(map(is_posterior, given))
+            or evidence
+            or options.keys() - {"quiet", "threads", "seed"}
+        ):
+            raise RlmapsError(
+                "Compare two or more posteriors as they are, with no other fits or options."
+            )
+        return _told(compare_posteriors(given, settings, effort), how.quiet)
     if given and _is_fit(given[0]):
         if unused := options.keys() - {"quiet", "threads"}:
             raise RlmapsError(f"Fits are compared as they are, so {listing(unused)} cannot apply.")
@@ -85,12 +102,28 @@ def compare(
                 "with the .json file that was written beside it."
             )
         problems = candidates.problems_for(models, given[0], constraints, reading, how.quiet)
+        if how.method == "nuts":
+            return _told(_by_sampling(problems, how, settings, effort), how.quiet)
         fits = tuple(candidates.fit_all(problems, how))
     if len(fits) < 2:
         raise RlmapsError("A comparison needs two or more fits.")
-    result = compare_fits(fits, settings)
-    tell(result.text.splitlines(), how.quiet)
+    return _told(compare_fits(fits, settings), how.quiet)
+
+
+def _told(result: Result, quiet: bool) -> Result:
+    tell(result.text.splitlines(), quiet)
     return result
+
+
+def _by_sampling(
+    problems: Sequence[Problem], how: Method, settings: dict[str, Any], effort: Effort
+) -> Result:
+    pairs = zip(problems, candidates.methods_for(problems, how), strict=True)
+    known = [
+        (p, sample_problem(p, Structure(own.formula, priors=own.priors), effort))
+        for p, own in pairs
+    ]
+    return compare_posteriors([tree_of(*pair, effort) for pair in known], settings, effort, known)
 
 
 def comparison_settings(
@@ -101,7 +134,7 @@ def comparison_settings(
     is_stated: bool,
 ) -> tuple[dict[str, Any], Method]:
     """The checked settings, and the method that they call for unless one `is_stated`."""
-    evidence = evidence or "bic"
+    evidence = evidence or ("laplace" if how.method == "em" else "bic")
     if evidence not in EVIDENCE:
         raise unknown("evidence", evidence, EVIDENCE)
     if (evidence == "cv" or folds is not None) and not cross_validate:

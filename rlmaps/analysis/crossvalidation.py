@@ -1,18 +1,20 @@
 """The log-likelihood of held-out sessions or subjects, at parameters fitted to the rest."""
 
 import dataclasses
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from rlmaps.data.table import Rows
 from rlmaps.data.trials import Trials, Units
 from rlmaps.errors import DataError, unknown
 from rlmaps.execution.batches import step_logliks
 from rlmaps.execution.chunks import at_least
 from rlmaps.fitting.driver import Method
 from rlmaps.fitting.fit import Problem
-from rlmaps.fitting.methods import estimate
+from rlmaps.fitting.methods import estimate, refuse_pooling
 
 KINDS = ("sessions", "subjects")
 # Up to this many are left out one at a time; more are dealt into ten folds.
@@ -23,55 +25,55 @@ def held_out_logliks(
     problem: Problem, units: Units, over: str, folds: int | None, how: Method
 ) -> Float[np.ndarray, " unit"]:
     """For each of these units; NaN where nothing remains to fit it to."""
+    refuse_pooling(how, "Cross-validation of fits")
+    space, trials = problem.space, problem.trials.take(units)
+    held = list(held_out_folds(trials, over, folds))
+    members = [trials.per_unit(1 * steps) > 0 for steps in held]
+    if over == "subjects":
+        # One set of parameters is fitted to all the other subjects.
+        shared = estimate(space, pooled(trials, [np.flatnonzero(~x) for x in members]), how).values
+    total = np.zeros(len(units))
+    for fold, (steps, wanted) in enumerate(zip(held, members, strict=True)):
+        own, is_held = trials.take(np.flatnonzero(wanted)), steps[trials.per_step(wanted)]
+        if over == "subjects":
+            values = np.tile(shared[fold], (wanted.sum(), 1))
+        else:
+            values = estimate(
+                space, own.with_columns(scored=own.mark("scored") & ~is_held), how
+            ).values
+        total[wanted] += own.per_unit(
+            is_held * step_logliks(space.build, own, space.coefficients(values), how.threads)
+        )
+    return np.where(np.any(members, axis=0), total, np.nan)
+
+
+def held_out_folds(trials: Trials, over: str, folds: int | None) -> Iterator[Rows]:
+    """The scored steps that each fold holds out. They still teach, if learning carries on."""
     if over not in KINDS:
         raise unknown("kind of cross-validation", over, KINDS)
-    trials = problem.trials.take(units)
+    scored = trials.mark("scored")
     if over == "subjects":
-        return _over_subjects(problem, trials, folds, how)
-    return _over_sessions(problem, trials, folds, how)
-
-
-def _fold_count(members: int, folds: int | None) -> int:
-    if folds is None:
-        return members if members <= _ONE_AT_A_TIME else 10
-    return min(at_least(2, folds, "folds"), members)
-
-
-def _over_sessions(problem: Problem, trials: Trials, folds: int | None, how: Method) -> np.ndarray:
-    """Held-out sessions still teach, if learning carries across them, but add no likelihood."""
-    space, scored, runs = problem.space, trials.mark("scored"), trials.runs
-    counted = np.cumsum(np.bincount(runs, scored) > 0)[runs]
-    before = (counted - (np.bincount(runs, scored) > 0)[runs])[trials.starts[:-1]]
-    session, sessions = counted - trials.per_step(before), counted[trials.starts[1:] - 1] - before
-    if sessions.max() < 2:
-        raise DataError(
-            "Cross-validation over sessions needs two or more for each set of parameters. Name "
-            "them with --column session=NAME, and leave out any --by that gives each its own."
+        member = trials.per_step(trials.subjects[0])
+        count = member.max() + 1
+    else:
+        has_scores, runs = np.bincount(trials.runs, scored) > 0, trials.runs
+        counted = np.cumsum(has_scores)[runs]
+        before = (counted - has_scores[runs])[trials.starts[:-1]]
+        member, sessions = (
+            counted - trials.per_step(before),
+            counted[trials.starts[1:] - 1] - before,
         )
-    count, total = _fold_count(int(sessions.max()), folds), np.zeros(len(sessions))
-    for fold in range(count):
-        held = scored & (session % count == fold)
-        wanted = np.flatnonzero((sessions > 1) & (trials.per_unit(held.astype(int)) > 0))
-        if len(wanted):
-            values = np.full((len(sessions), len(space.free)), np.nan)
-            rest = trials.with_columns(scored=scored & ~held).take(wanted)
-            values[wanted] = estimate(space, rest, how).values
-            logliks = step_logliks(space.build, trials, space.coefficients(values), how.threads)
-            total += trials.per_unit(np.where(held, logliks, 0))
-    return np.where(sessions > 1, total, np.nan)
-
-
-def _over_subjects(problem: Problem, trials: Trials, folds: int | None, how: Method) -> np.ndarray:
-    """One set of parameters is fitted to all the other subjects."""
-    space, (subjects, labels) = problem.space, trials.subjects
-    if len(labels) < 2:
-        raise DataError("Cross-validation over subjects needs two or more.")
-    count = _fold_count(len(labels), folds)
-    others = [np.flatnonzero(subjects % count != fold) for fold in range(count)]
-    values = estimate(space, pooled(trials, others), how).values[subjects % count]
-    return trials.per_unit(
-        step_logliks(space.build, trials, space.coefficients(values), how.threads)
-    )
+        scored, count = scored & trials.per_step(sessions > 1), sessions.max()
+    if count < 2:
+        raise DataError(
+            "Cross-validation needs two or more subjects or, over sessions, two or more for each "
+            "set of parameters. Name them with --column session=NAME, and leave out any --by "
+            "that gives each its own."
+        )
+    if folds is None:
+        folds = count if count <= _ONE_AT_A_TIME else 10
+    folds = min(at_least(2, folds, "folds"), count)
+    return (scored & (member % folds == fold) for fold in range(folds))
 
 
 def pooled(trials: Trials, groups: list[Units]) -> Trials:

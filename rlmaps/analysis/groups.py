@@ -52,6 +52,12 @@ def groups(
     fitted = [c for c in table.frame.columns if f"{c}_se" in table.frame.columns]
     if not fitted:
         raise DataError("The first argument must be a table of fits, as `rlmaps fit` writes it.")
+    if "shrunk_toward" in table.frame.columns:
+        raise DataError(
+            "These estimates were shrunk toward a formula's groups, which would make any "
+            "difference look surer than it is. Use the fit's own effects (--effects FILE), or "
+            "fit without the formula."
+        )
     keys = list(table.frame.columns[: list(table.frame.columns).index(fitted[0])])
     for name in set(as_tuple(only)) - set(fitted):
         raise unknown("parameter", name, fitted)

@@ -17,7 +17,7 @@ from rlmaps.errors import RlmapsError, unknown
 from rlmaps.execution.chunks import at_least, progress, tell
 from rlmaps.fitting.driver import Estimates, plan, run
 from rlmaps.fitting.fit import Fit, FitOptions, Problem, split_options
-from rlmaps.fitting.methods import estimate
+from rlmaps.fitting.methods import estimate, refuse_pooling
 from rlmaps.fitting.search import Search
 from rlmaps.output import record_of
 from rlmaps.results import Result
@@ -54,6 +54,7 @@ def intervals(
     Other keywords are those of `fit`.
     """
     constraints, how, reading = split_options(options)
+    refuse_pooling(how, "`intervals`")
     if kind not in KINDS:
         raise unknown("kind of interval", kind, KINDS)
     if not 0 < level < 1:

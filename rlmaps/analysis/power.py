@@ -19,7 +19,7 @@ from rlmaps.execution.batches import Coefficients
 from rlmaps.execution.chunks import at_least, progress, tell
 from rlmaps.fitting.driver import Method
 from rlmaps.fitting.fit import Parameters, TableFitOptions, split_options, table_in
-from rlmaps.fitting.methods import estimate
+from rlmaps.fitting.methods import estimate, refuse_pooling
 from rlmaps.output import record_of
 from rlmaps.results import Result
 from rlmaps.simulation.population import draw, drawn_ranges
@@ -60,6 +60,7 @@ def power(
     Other keywords are those of `fit`. `bounds` also set the range that subjects are drawn from.
     """
     constraints, how, reading = split_options(options)
+    refuse_pooling(how, "`power`")
     for kind, value, known in (("design", design, DESIGNS), ("test", test, TESTS)):
         if value not in known:
             raise unknown(kind, value, known)

@@ -67,7 +67,9 @@ def check(
         raise RlmapsError("--parameters belong to one model. Name that one alone.")
     stage = stage_for(problems, simulate_in, settings)
     pairs = zip(problems, candidates.methods_for(problems, how), strict=True)
-    fitted, origins = zip(*(coefficients_for(p, parameters, own) for p, own in pairs), strict=True)
+    fitted, origins = zip(
+        *(coefficients_for(p, parameters, own, draws=True) for p, own in pairs), strict=True
+    )
     origin = origins[0] | {"simulate_in": simulate_in, "settings": settings}
     result = run_checks(problems, fitted, stage, simulations, statistics, how, origin)
     tell(result.text.splitlines(), how.quiet)
@@ -83,7 +85,11 @@ def run_checks(
     how: Method,
     origin: dict[str, Any],
 ) -> Result:
-    units, richest = candidates.shared_units(problems, fitted), candidates.richest(problems)
+    fitted = [np.array(each, ndmin=3) for each in fitted]
+    units, richest = (
+        candidates.shared_units(problems, [each[0] for each in fitted]),
+        candidates.richest(problems),
+    )
     framer = _Framer.of(richest, units, with_others=bool(own))
     real = framer.frame(richest.trials.take(units), is_own=True)
     cues = [role.name for role in map(as_role, richest.model.cues) if role.name in real]
@@ -100,8 +106,10 @@ def run_checks(
             draws = []
             for batch in batches(stage, simulations * len(units), len(units)):
                 repeated, seed = units[batch % len(units)], seed_of(how.seed, index, batch[0])
+                # Each simulation from a posterior has a draw of its own.
+                draw = batch // len(units) * len(coefficients) // simulations
                 simulated = stage.simulate(
-                    build_on(stage, problem), coefficients[repeated], repeated, how, seed
+                    build_on(stage, problem), coefficients[draw, repeated], repeated, how, seed
                 )
                 if isinstance(stage, OwnTrials):
                     simulated = stage.as_read_by(richest.model, simulated, repeated)

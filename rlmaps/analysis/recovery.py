@@ -52,6 +52,7 @@ def recover(
     source: TaskLike | Data,
     *,
     datasets: int = 1000,
+    subjects: int = 20,
     trials: int | None = None,
     settings: Mapping[str, Any] | None = None,
     parameters: Parameters | None = None,
@@ -67,6 +68,7 @@ def recover(
         source: a task, for parameters from their typical ranges; or data, for the subjects' own
             trials and fitted parameters.
         datasets: how many to simulate from each model.
+        subjects: for `method="nuts"`, how many data sets make up a study with one hierarchy.
         trials, settings: of the task.
         parameters: fits or a table of values to simulate from instead, for a single model.
         simulate_in: for data that do not say what the other actions would have paid: a task, or
@@ -80,6 +82,7 @@ def recover(
     if not named or (parameters is not None and len(named) > 1):
         raise RlmapsError("Name one model or more; with --parameters, the one that they belong to.")
     at_least(0, how.seed, "seed")
+    how = dataclasses.replace(how, cohort=at_least(2, subjects, "subjects"))
     dataset = _as_data(source, find_model(next(iter(named.values()))), reading)
     if dataset is None:
         if simulate_in is not None:
@@ -95,7 +98,7 @@ def recover(
         stage = stage_for(problems, simulate_in, settings)
         methods = candidates.methods_for(problems, how)
         fitted = [
-            coefficients_for(p, parameters, own)[0]
+            coefficients_for(p, parameters, dataclasses.replace(own, cohort=None))[0]
             for p, own in zip(problems, methods, strict=True)
         ]
         generators = from_fits(problems, fitted, stage, datasets, how)
@@ -233,7 +236,9 @@ def _refit(
         simulated = stage.simulate(maker.space.build, maker.truth[batch], units, maker.how, seed)
         for j, rival in enumerate(generators):
             trials = stage.as_read_by(rival.model, simulated, units)
-            found = estimate(rival.space, trials, dataclasses.replace(rival.how, quiet=True))
+            found = estimate(
+                rival.space, trials, dataclasses.replace(rival.how, quiet=True, formula=None)
+            )
             penalty = len(rival.space.free) * np.log(np.maximum(trials.n_scored, 1))
             bic[batch, j] = np.nan_to_num(penalty - 2 * found.loglik, nan=np.inf)
             if j == index:

@@ -30,7 +30,7 @@ _FITTING_DATA = (*_FITTING, *o.READING)
 
 COMMANDS = {
     "fit": Command(
-        "find each subject's best parameters", ("MODEL", "DATA"), (o.OUT, *_FITTING_DATA)
+        "find each subject's best parameters", ("MODEL", "DATA"), (o.OUT, o.EFFECTS, *_FITTING_DATA)
     ),
     "simulate": Command(
         "simulate subjects in a task",
@@ -51,15 +51,30 @@ COMMANDS = {
         ("MODEL", "DATA"),
         (o.OUT, o.PARAMETERS, *_FITTING_DATA),
     ),
+    "sample": Command(
+        "sample a hierarchical posterior",
+        ("MODEL", "DATA"),
+        (o.POSTERIOR, *o.SAMPLING, *o.CONSTRAINTS, *o.RUNNING, *o.READING),
+    ),
     "compare": Command(
-        "find which model explains the data best; or name saved fits in place of DATA and MODEL",
+        "find which model explains the data best; or name saved fits or posteriors in place of "
+        "DATA and MODEL",
         ("DATA", "MODEL..."),
         (o.OUT, o.PER_SUBJECT, *o.COMPARING, *_FITTING_DATA),
     ),
     "recover": Command(
         "see whether known parameters and models come back from a fit",
         ("MODEL...", "SOURCE"),
-        (o.FOLDER, o.FIGURES, o.DATASETS, o.TRIALS, o.PARAMETERS, *o.ON_OWN_TRIALS, *_FITTING_DATA),
+        (
+            o.FOLDER,
+            o.FIGURES,
+            o.DATASETS,
+            o.COHORT,
+            o.TRIALS,
+            o.PARAMETERS,
+            *o.ON_OWN_TRIALS,
+            *_FITTING_DATA,
+        ),
     ),
     "check": Command(
         "set the behaviour of simulated subjects beside the data",

@@ -10,7 +10,7 @@ from rlmaps.cli.commands import Command
 from rlmaps.errors import RlmapsError
 
 # Options that name a file for another of a result's tables.
-_SIDE_TABLES = {"per_subject": "subjects"}
+_SIDE_TABLES = {"per_subject": "subjects", "effects": "effects", "summary": "summary"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +22,16 @@ class Destinations:
 
     @classmethod
     def take_from(cls, keywords: dict[str, Any], command: Command) -> "Destinations":
-        out = keywords.pop("out", None)
+        # `sample` writes its own file, so that it is safe before anything else is computed.
+        out = (
+            keywords.get("out")
+            if options.POSTERIOR in command.options
+            else keywords.pop("out", None)
+        )
+        if "effects" in keywords and not (
+            keywords.get("formula") and keywords.get("method") == "em"
+        ):
+            raise RlmapsError("--effects needs --method em and a --formula.")
         sides = {
             table: Path(keywords.pop(key)) for key, table in _SIDE_TABLES.items() if key in keywords
         }
@@ -50,7 +59,9 @@ class Destinations:
         from rlmaps import output, results
 
         for name, path in self.sides.items():
-            output.write_table(result.tables[name], path, result.record)
+            output.write_table(
+                result.effects if name == "effects" else result.tables[name], path, result.record
+            )
         is_table = isinstance(result, pd.DataFrame)
         if self.out is None and not is_table and hasattr(result, "html"):
             sys.stdout.buffer.write(result.html.encode())
@@ -62,3 +73,12 @@ class Destinations:
             (result.save_folder if self.is_folder else result.save_file)(self.out, self.figures)
         else:
             result.save(self.out)
+
+    def write_summary(self, posterior: Any) -> None:
+        from rlmaps import output, summarise
+        from rlmaps.data.trees import record_in
+
+        if self.sides:
+            output.write_table(summarise(posterior), self.sides["summary"], record_in(posterior))
+        elif self.out is None:
+            output.write_csv(summarise(posterior), sys.stdout.buffer)

@@ -14,6 +14,7 @@ from rlmaps.cli.commands import ARGUMENTS, COMMANDS, EVERY_OPTION, Command
 from rlmaps.cli.destinations import Destinations
 from rlmaps.errors import RlmapsError
 
+NOT_CONVERGED = 3
 _NAMING_FILES = ("parameters", "data", "simulate_in", "statistics")
 
 
@@ -34,13 +35,9 @@ def _parser() -> argparse.ArgumentParser:
                 help=ARGUMENTS[argument.rstrip(".")],
             )
         for option in command.options:
-            sub.add_argument(
-                f"--{option.flag}",
-                dest=option.flag,
-                action="append",
-                metavar=option.form,
-                help=option.help,
-            )
+            kind: dict[str, Any] = {"action": "append", "metavar": option.form}
+            kind = kind if option.form else {"action": "append_const", "const": "true"}
+            sub.add_argument(f"--{option.flag}", dest=option.flag, help=option.help, **kind)
         if command.options:
             sub.add_argument(
                 "--config", type=Path, metavar="FILE", help="a TOML file of these options"
@@ -52,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
 def _attach_values(argv: Sequence[str]) -> list[str]:
     """Join options to values that start with a dash, as in `--recode -1=left`, for argparse."""
     joined: list[str] = []
-    flags = {f"--{option.flag}" for option in EVERY_OPTION}
+    flags = {f"--{option.flag}" for option in EVERY_OPTION if option.form}
     for word in argv:
         after_option = joined and joined[-1] in flags
         if after_option and word.startswith("-") and not word.startswith("--"):
@@ -88,23 +85,31 @@ def _keep_compiled_code() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def _execute(given: dict[str, Any]) -> None:
+def _execute(given: dict[str, Any]) -> int:
     command = COMMANDS[given["command"]]
     arguments = [given[name] for name in command.arguments]
     if not command.options:
-        return print(getattr(rlmaps, given["command"])(*arguments))
+        print(getattr(rlmaps, given["command"])(*arguments))
+        return 0
     keywords = _keywords(command, given)
     destinations = Destinations.take_from(keywords, command)
     destinations.check([*arguments, given["config"], *(keywords.get(key) for key in _NAMING_FILES)])
     _keep_compiled_code()
-    destinations.write(getattr(rlmaps, given["command"])(*arguments, **keywords))
+    function = getattr(rlmaps, given["command"])
+    if options.POSTERIOR not in command.options:
+        destinations.write(function(*arguments, **keywords))
+        return 0
+    result = function(*arguments, **keywords, as_tree=True)
+    destinations.write_summary(result)
+    return 0 if result.posterior.attrs["converged"] else NOT_CONVERGED
 
 
 def main(argv: Sequence[str]) -> int:
     """Run a command and return its exit status."""
     given = vars(_parser().parse_args(_attach_values(argv)))
+    status = 0
     try:
-        _execute(given)
+        status = _execute(given)
         sys.stdout.flush()
     except RlmapsError as error:
         print(f"rlmaps: {error}", file=sys.stderr)
@@ -115,7 +120,7 @@ def main(argv: Sequence[str]) -> int:
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Python would complain again on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return 0
+    return status
 
 
 def run() -> NoReturn:

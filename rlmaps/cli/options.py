@@ -14,10 +14,15 @@ def _range(text: str) -> tuple[float, float]:
     return float(low or "-inf"), float(high or "inf")
 
 
+def _truth(text: str) -> bool:
+    return ["false", "true"].index(text.lower()) == 1
+
+
 @dataclasses.dataclass(frozen=True)
 class Option:
     """`gather` says what repeats do: the `last` wins, or they make a `list`, a `grid` that commas
-    separate too, a `dict` of NAME=VALUE pairs, or a dict of `lists`."""
+    separate too, a `dict` of NAME=VALUE pairs, or a dict of `lists`. With no `form` it is a switch.
+    """
 
     flag: str
     keyword: str
@@ -67,16 +72,48 @@ CONSTRAINTS = (
     Option("free", "free", "P", "free a parameter that the model fixes", "list"),
     Option("bound", "bounds", "P=LOW:HIGH", "the range of a parameter", "dict", _range),
 )
+FORMULA = Option(
+    "formula", "formula", "'P ~ COLUMNS'", "effects on a parameter, when pooling", "list"
+)
+PRIOR = Option("prior", "priors", "P=DISTRIBUTION", "such as 'learning_rate=Beta(2,5)'", "dict")
 FITTING = (
     Option(
         "method",
         "method",
-        "mle|map|wls",
-        "maximum likelihood (default), a posteriori, or least squares",
+        "mle|map|wls|em|nuts",
+        "maximum likelihood (default) or a posteriori, least squares, empirical Bayes, or "
+        "posterior means",
     ),
     Option("starts", "starts", "N", "searches run to the end for each subject", convert=int),
+    PRIOR,
+    FORMULA,
+)
+EFFECTS = Option("effects", "effects", "FILE", "where to write the formulas' effects")
+POSTERIOR = Option("out", "out", "FILE", "the netCDF file for the posterior")
+SAMPLING = (
     Option(
-        "prior", "priors", "P=DISTRIBUTION", "for map, such as 'learning_rate=Beta(2,5)'", "dict"
+        "summary", "summary", "FILE", "where to write the summary; standard output without --out"
+    ),
+    FORMULA,
+    PRIOR,
+    Option("pooling", "pooling", "partial|none|complete", "how subjects share parameters"),
+    Option(
+        "correlations",
+        "correlations",
+        "",
+        "estimate correlations between parameters",
+        convert=_truth,
+    ),
+    Option("prior-only", "prior_only", "", "leave the likelihood out", convert=_truth),
+    Option(
+        "keep", "keep", "loglik|predictions|latents", "also compute these for each trial", "grid"
+    ),
+    Option("chains", "chains", "N", "4 by default", convert=int),
+    Option("draws", "draws", "N", "for each chain; 1000 by default", convert=int),
+    Option("warmup", "warmup", "N", "for each chain; 400 by default", convert=int),
+    Option("target-accept", "target_accept", "SHARE", "0.8 by default", convert=float),
+    Option(
+        "retries", "retries", "N", "attempts to converge after the first; 3 by default", convert=int
     ),
 )
 SUBJECTS = Option("subjects", "subjects", "N", "number of subjects", convert=int)
@@ -107,6 +144,9 @@ COMPARING = (
 )
 PER_SUBJECT = Option("per-subject", "per_subject", "FILE", "where to write each subject's evidence")
 DATASETS = Option("datasets", "datasets", "N", "data sets to simulate from each model", convert=int)
+COHORT = Option(
+    "subjects", "subjects", "N", "data sets in each study, for --method nuts", convert=int
+)
 SIMULATIONS = Option(
     "simulations", "simulations", "N", "simulations of the experiment", convert=int
 )

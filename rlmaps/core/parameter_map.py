@@ -28,6 +28,8 @@ class ParameterMap:
     models with the same structure are equal, so they share compiled code.
     """
 
+    is_stepwise = False
+
     def __init__(self, model: Model, design: Design) -> None:
         self.design = design
         self.declared: dict[str, Parameter] = {}
@@ -44,7 +46,7 @@ class ParameterMap:
                 self.given |= dict(zip(entries, given.tolist(), strict=True))
         self.names = tuple(self.declared)
         self.model = with_values(model, dict.fromkeys(values))
-        self._key = fingerprint(self.model), design
+        self._key: Hashable = fingerprint(self.model), design
 
     def __call__(self, coefficients: Sequence[Scalar], step: Step | None = None) -> Model:
         """The model for a step, or for the start of learning if there is none."""

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from rlmaps.core import transition
 from rlmaps.core.checks import call, conform, method_name
 from rlmaps.core.model import Model, State, as_role, response_of
+from rlmaps.core.scans import Learner, replay
 from rlmaps.core.steps import Step, Steps
 from rlmaps.core.task import Task
 from rlmaps.errors import ModelError, listing
@@ -114,6 +115,18 @@ def reduce_rollout(
         return episode, record(carry[1], Step(columns, task.design()))
 
     return jax.lax.while_loop(lambda c: ~c[0].done, body, (begin(model, task, key), total))[1]
+
+
+def predicted_responses(model: Learner, steps: Steps, key: PRNGKeyArray) -> dict[str, Array]:
+    """A response for each step, drawn given the subject's real history."""
+    counted = Steps(
+        steps.columns | {"_index": jnp.arange(len(steps.columns["trial"]))}, steps.design
+    )
+
+    def report(model: Model, state: State, response: Any, step: Step) -> dict[str, Array]:
+        return {"response": call(response, "sample", _nth_key(key, step.columns["_index"]))}
+
+    return replay(model, counted, report)
 
 
 def respond_again(model: Model, steps: Steps, key: PRNGKeyArray) -> dict[str, Array]:

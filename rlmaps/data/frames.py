@@ -1,5 +1,6 @@
 """Prepared trials as a frame again: labels for codes, and gaps for what is missing."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -41,3 +42,17 @@ def decoded(model: Model, trials: Trials) -> dict[str, Any]:
                 else shown
             )
     return columns | {"trial": trials.columns["trial"] + 1}
+
+
+def one_column_each(latents: Mapping[str, np.ndarray], design: Design) -> dict[str, np.ndarray]:
+    """One column per number. An axis as long as the actions is labelled by them."""
+    columns = {}
+    for name, values in latents.items():
+        labelled = [design.actions, design.stimuli, design.features]
+        axes = [
+            next((x for x in labelled if len(x) == n), range(1, n + 1)) for n in values.shape[1:]
+        ]
+        for index in np.ndindex(values.shape[1:]):
+            suffix = "".join(f"_{axis[i]}" for axis, i in zip(axes, index, strict=True))
+            columns[name + suffix] = values[(slice(None), *index)]
+    return columns

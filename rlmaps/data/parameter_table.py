@@ -1,6 +1,7 @@
 """Reading parameter values from fits, from a simulated table, or from a table of one's own."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from rlmaps.data.files import Source, load
 from rlmaps.data.ordering import identify
 from rlmaps.data.roles import SYNONYMS
 from rlmaps.data.table import Table
+from rlmaps.data.trees import is_posterior, load_tree, unit_draws
 from rlmaps.errors import DataError, listing
 
 TRUE = "true_"
@@ -23,13 +25,16 @@ class ParameterTable:
 
     labels: pd.DataFrame
     coefficients: Float[np.ndarray, "row coefficient"]
+    draws: Float[np.ndarray, "draw row coefficient"] | None = None
 
     @property
     def complete(self) -> np.ndarray:
         return ~np.isnan(self.coefficients).any(axis=1)
 
-    def for_units(self, units: pd.DataFrame) -> Float[np.ndarray, "unit coefficient"]:
-        """The row for each unit. A single row without labels serves them all."""
+    def for_units(
+        self, units: pd.DataFrame, draws: bool = False, unneeded: Collection[int] = ()
+    ) -> Float[np.ndarray, "*draw unit coefficient"]:
+        """The row for each unit, or its `draws`. A single row without labels serves them all."""
         if not self.labels.shape[1]:
             if len(self.coefficients) > 1:
                 raise DataError(
@@ -51,16 +56,20 @@ class ParameterTable:
             )
         wanted = pd.MultiIndex.from_frame(units[names].astype(str))
         rows = own.get_indexer(wanted)
-        if (rows < 0).any():
+        lacking = (rows < 0) & ~np.isin(np.arange(len(rows)), list(unneeded))
+        if lacking.any():
             raise DataError(
-                f"The parameters have no row for {listing(' '.join(x) for x in wanted[rows < 0])}. "
+                f"The parameters have no row for {listing(' '.join(x) for x in wanted[lacking])}. "
                 "Fit them too, or leave them out with --where."
             )
-        return self.coefficients[rows]
+        source = self.draws if draws and self.draws is not None else self.coefficients
+        return np.where(rows[:, None] < 0, np.nan, source[..., rows, :])
 
 
 def read_parameters(source: Source, space: Space) -> ParameterTable:
     """Values that the user fixes win over the table's, and those over the model's own."""
+    if is_posterior(source):
+        return _of_posterior(source, space)
     table, names = load(source), space.build.names
     present = [str(column) for column in table.frame.columns]
     simulated = any(TRUE + name in present for name in names)
@@ -88,6 +97,22 @@ def read_parameters(source: Source, space: Space) -> ParameterTable:
         if labels.shape[1] and not labels.iloc[:, 0].duplicated().any():
             labels = labels.iloc[:, :1]
     return ParameterTable(labels, coefficients)
+
+
+def _of_posterior(source: Any, space: Space) -> ParameterTable:
+    labels, draws = unit_draws(load_tree(source))
+    means = {key: x.mean(axis=0) for name, x in draws.items() for key in (name, f"{name}_se")}
+    table = read_parameters(labels.assign(**means), space)
+    few = slice(None, None, max(len(next(iter(draws.values()))) // 400, 1))
+    varying = {
+        i: draws[name][few]
+        for i, name in enumerate(space.build.names)
+        if name in draws.keys() - space.stated
+    }
+    every = np.tile(table.coefficients, (max(map(len, varying.values()), default=1), 1, 1))
+    for i, values in varying.items():
+        every[..., i] = values
+    return dataclasses.replace(table, draws=every)
 
 
 def _labels(table: Table, parameters: list[str]) -> pd.DataFrame:

@@ -165,6 +165,13 @@ def _factorize(cells: pd.Series) -> tuple[Codes, pd.Index]:
             heads = np.append(0, np.flatnonzero(values[1:] != values[:-1]) + 1)
             codes, distinct = pd.factorize(cells.iloc[heads])
             return np.repeat(codes, np.diff(heads, append=len(values))), distinct
+        if 0 <= values.min() <= values.max() < 8:
+            # Choices are a few small numbers, which a table turns into codes faster than hashing.
+            distinct = pd.unique(values[:1000])
+            table = np.full(8, -1)
+            table[distinct] = range(len(distinct))
+            if (codes := table.take(values)).min() >= 0:
+                return codes, pd.Index(distinct)
     return pd.factorize(cells)
 
 

@@ -51,6 +51,11 @@ class Trials:
         return np.diff(self.starts)
 
     @property
+    def kinds(self) -> tuple[tuple[str, tuple[int, ...], np.dtype], ...]:
+        """Each column's name, shape and type, which is all that compiled code depends on."""
+        return tuple((name, x.shape[1:], x.dtype) for name, x in sorted(self.columns.items()))
+
+    @property
     def usable(self) -> Units:
         return np.setdiff1d(np.arange(len(self.labels)), list(self.refusals), assume_unique=True)
 

@@ -68,11 +68,11 @@ def over_steps(
 def step_logliks(
     build: ParameterMap, trials: Trials, coefficients: Coefficients, threads: int | None
 ) -> Float[np.ndarray, " step"]:
-    found = over_steps(_logliks, build, trials, coefficients, threads, True)
+    found = over_steps(loglik_by_name, build, trials, coefficients, threads, True)
     return found.get("loglik", np.full(trials.starts[-1], np.nan))
 
 
-def _logliks(model: Any, steps: Steps) -> dict[str, Array]:
+def loglik_by_name(model: Any, steps: Steps) -> dict[str, Array]:
     return {"loglik": step_log_likelihoods(model, steps)}
 
 
@@ -82,6 +82,7 @@ def _batch(
 ) -> dict[str, Array]:
     def one(own: Array, steps: Steps, unit: Array) -> dict[str, Array]:
         keys = () if seed is None else (jax.random.fold_in(jax.random.key(seed), unit),)
-        return function(build(list(own)), steps, *keys)
+        model = functools.partial(build, list(own)) if build.is_stepwise else build(list(own))
+        return function(model, steps, *keys)
 
     return jax.vmap(one)(coefficients, batch, units)

@@ -5,6 +5,7 @@ takes up to ten times as long as the arithmetic. It spares only the tiniest loop
 with the attribute that is set here. Results are the same without it.
 """
 
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,6 +16,31 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array, Int
 
 Carry = TypeVar("Carry")
+
+_CPU_OPTIONS = {
+    # Otherwise XLA hands the small kernels of a step to other threads, at several times the cost.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "xla_cpu_prefer_vector_width": 512,
+}
+
+
+def compiled_once(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit` for an outermost call. Threads that bring new shapes share one compilation."""
+    programs: dict[Any, Any] = {}
+    compiling = threading.Lock()
+
+    def call(*arguments: Any) -> Any:
+        leaves, structure = jax.tree.flatten(arguments)
+        key = structure, tuple((np.shape(x), getattr(x, "dtype", type(x))) for x in leaves)
+        with compiling:
+            if key not in programs:
+                options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
+                programs[key] = (
+                    jax.jit(function, compiler_options=options).lower(*arguments).compile()
+                )
+        return programs[key](*arguments)
+
+    return call
 
 
 def fused_loop(

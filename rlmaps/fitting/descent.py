@@ -5,7 +5,6 @@ drop finished lanes and refill a block by indexing.
 """
 
 import functools
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -18,18 +17,13 @@ from jaxtyping import Array, Float
 
 from rlmaps.core.parameter_map import ParameterMap
 from rlmaps.execution.lanes import LaneFunction
-from rlmaps.execution.loops import fused_loop
+from rlmaps.execution.loops import compiled_once, fused_loop
 from rlmaps.fitting.likelihood import Evaluation, Likelihood
 from rlmaps.fitting.priors import Prior
 from rlmaps.fitting.stepper import DONE, RUNNING, Best, Goal, Lane, Stepper
 
 Rows = Float[np.ndarray, "lane field"]
 
-_CPU_OPTIONS = {
-    # Otherwise XLA hands the small kernels of a step to other threads, at several times the cost.
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    "xla_cpu_prefer_vector_width": 512,
-}
 _BLOCKS = 8
 
 
@@ -62,13 +56,8 @@ class Descent:
         ]
         self.at: Lane = jax.tree.unflatten(structure, places)
         self.width = int(ends[-1])
-        on_cpu = jax.default_backend() == "cpu"
-        self.block = 128 if on_cpu else 8192
-        self._jitted = jax.jit(
-            self.advance_blocks, compiler_options=_CPU_OPTIONS if on_cpu else None
-        )
-        self._compiled: dict[int, Any] = {}
-        self._compiling = threading.Lock()
+        self.block = 128 if jax.default_backend() == "cpu" else 8192
+        self._advance_blocks = compiled_once(self.advance_blocks)
 
     def advance(
         self, rows: Rows, columns: dict[str, Array], steps: int, tolerance: float, single: bool
@@ -83,16 +72,9 @@ class Descent:
                 part[:count], part[count : count + self.block] = rows[start:], rows[-1]
                 part[count:, self.at.status] = DONE
             settings = np.array([-(-count // self.block), steps, tolerance, single], float)
-            result = self._program(part, columns, settings)(part, columns, settings)
+            result = self._advance_blocks(part, columns, settings)
             rows[start : start + count] = np.asarray(result)[:count]
         return rows
-
-    def _program(self, rows: Rows, columns: dict[str, Array], settings: np.ndarray) -> Any:
-        size = len(next(iter(columns.values())))
-        with self._compiling:
-            if size not in self._compiled:
-                self._compiled[size] = self._jitted.lower(rows, columns, settings).compile()
-        return self._compiled[size]
 
     def advance_blocks(self, rows: Array, columns: dict[str, Array], settings: Array) -> Array:
         blocks, steps, tolerance, single = settings

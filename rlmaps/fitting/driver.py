@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 import optax
+import pandas as pd
 from jaxtyping import Bool, Float
 
 from rlmaps.core.space import PerUnit, Ranges, Space
@@ -41,33 +42,34 @@ class Method:
     threads: int | None = None
     chunk_size: int | None = None
     quiet: bool = False
+    formula: str | Sequence[str] | None = None
+    cohort: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Estimates:
-    """What a search found for each unit; NaN where it was not fitted.
-
-    Only fits with priors have an `evidence`, and only those by least squares a `loss`.
-    """
+    """What was found for each unit; NaN where it was not fitted. `extra` is the method's own."""
 
     values: PerUnit
     errors: PerUnit
     loglik: Float[np.ndarray, " unit"]
-    evidence: Float[np.ndarray, " unit"]
-    loss: Float[np.ndarray, " unit"]
     converged: Bool[np.ndarray, " unit"]
     flags: np.ndarray
+    extra: dict[str, Float[np.ndarray, " unit"]]
+    effects: pd.DataFrame | None = None
 
     @classmethod
     def blank(cls, units: int, free: int) -> "Estimates":
-        numbers = [
-            np.full(shape, np.nan) for shape in ((units, free), (units, free), units, units, units)
-        ]
-        return cls(*numbers, np.zeros(units, bool), np.full(units, "", object))  # type: ignore[call-arg]
+        values, errors, loglik = (
+            np.full(shape, np.nan) for shape in ((units, free), (units, free), units)
+        )
+        return cls(values, errors, loglik, np.zeros(units, bool), np.full(units, "", object), {})
 
     def put(self, units: Units, found: "Estimates", rows: Any = slice(None)) -> None:
-        for name, values in vars(found).items():
-            getattr(self, name)[units] = values[rows]
+        for name in ("values", "errors", "loglik", "converged", "flags"):
+            getattr(self, name)[units] = getattr(found, name)[rows]
+        for name, values in found.extra.items():
+            self.extra.setdefault(name, np.full(len(self.loglik), np.nan))[units] = values[rows]
 
 
 def run(
@@ -86,17 +88,13 @@ def run(
             if name in space.free:
                 at = blind[units], space.free.index(name)
                 errors[at], unidentified[at] = np.nan, True
-        evidence = laplace_evidence(search.descent.stepper.priors, optima, search.ranges, units)
-        words = flags(space.free, optima, unidentified)
-        return Estimates(
-            optima.values,
-            errors,
-            optima.loglik,
-            evidence,
-            np.nan * evidence,
-            optima.converged,
-            words,
+        priors, words = search.descent.stepper.priors, flags(space.free, optima, unidentified)
+        extra = (
+            {"log_evidence": laplace_evidence(priors, optima, search.ranges, units)}
+            if priors
+            else {}
         )
+        return Estimates(optima.values, errors, optima.loglik, optima.converged, words, extra)
 
     threads = thread_count(how.threads)
     results = Estimates.blank(len(search.trials.labels), len(space.free))
@@ -116,10 +114,9 @@ def plan(space: Space, trials: Trials, how: Method) -> Search:
     if how.method == "map":
         priors, ranges = priors_for(space, ranges, how.priors or {})
     free = tuple(space.build.names.index(name) for name in space.free)
-    kinds = tuple((name, x.shape[1:], x.dtype) for name, x in sorted(trials.columns.items()))
     starts, guesses = _starts(space, how.starts, count)
     return Search(
-        descent_for(space.build, free, priors, how.optimizer or _DEFAULT_OPTIMIZER, kinds),
+        descent_for(space.build, free, priors, how.optimizer or _DEFAULT_OPTIMIZER, trials.kinds),
         trials,
         ranges,
         space.coefficients(np.zeros((count, len(free)))),

@@ -14,9 +14,7 @@ from rlmaps.fitting.search import Optima
 def laplace_evidence(
     priors: Sequence[Prior], optima: Optima, ranges: Ranges, units: Units
 ) -> Float[np.ndarray, " unit"]:
-    """NaN without priors. The Gaussian around the optimum counts only within the bounds."""
-    if not priors:
-        return np.full(len(units), np.nan)
+    """The Gaussian around the optimum counts only within the bounds."""
     from scipy.special import ndtr
 
     scale, low, high = ranges.scale[units], ranges.low[units], ranges.high[units]

@@ -17,7 +17,7 @@ from rlmaps.core.parameter_map import ParameterMap
 from rlmaps.core.space import Constraints, Space
 from rlmaps.data.dataset import Data, Dataset, read, trials_for
 from rlmaps.data.files import Source
-from rlmaps.data.options import ReadOptions, TableOptions
+from rlmaps.data.options import ReadOptions, TableOptions, as_tuple
 from rlmaps.data.trials import Trials
 from rlmaps.execution.chunks import tell
 from rlmaps.fitting.driver import Estimates, Method, Starts
@@ -31,6 +31,7 @@ class TableFitOptions(TableOptions, Constraints, total=False):
     """The keywords of `fit` but `task`, for functions whose own task is to be simulated."""
 
     method: str
+    formula: str | Sequence[str] | None
     starts: Starts
     priors: Mapping[str, Any] | None
     optimizer: optax.GradientTransformation | None
@@ -80,8 +81,9 @@ class Problem:
         return {"model": self.name, **data, **self.constraints}
 
     def fit(self, how: Method) -> "Fit":
-        result = Fit(self, how, estimate(self.space, self.trials, how))
+        result = Fit(self, how, estimate(self.space, self.trials, how, self.dataset.table))
         announce(result.table, self.trials, how.quiet)
+        tell([] if result.effects is None else [result.effects.to_string(index=False)], how.quiet)
         return result
 
 
@@ -96,7 +98,17 @@ class Fit:
     @functools.cached_property
     def table(self) -> pd.DataFrame:
         """A row for each subject, or each subject and `by` value."""
-        return table_of(self.problem.space, self.problem.trials, self.estimates)
+        table = table_of(self.problem.space, self.problem.trials, self.estimates)
+        return (
+            table.assign(shrunk_toward="; ".join(as_tuple(self.how.formula)))
+            if self.how.formula
+            else table
+        )
+
+    @property
+    def effects(self) -> pd.DataFrame | None:
+        """The contrasts of the formulas, for `method="em"`."""
+        return self.estimates.effects
 
     @property
     def coefficients(self) -> Float[np.ndarray, "unit coefficient"]:
@@ -112,6 +124,7 @@ class Fit:
             "starts": how.starts or default_starts(len(self.problem.space.free)),
             "seed": how.seed,
             "priors": how.priors,
+            "formula": how.formula,
             "optimizer": how.optimizer and "custom",
             "max_iterations": how.max_iterations,
         }
@@ -119,10 +132,7 @@ class Fit:
     @property
     def record(self) -> dict[str, Any]:
         """How the table was made, and which responses it scores."""
-        trials, response = self.problem.trials, response_of(self.problem.model)
-        record = record_of("fit", self.options, trials)
-        record["data"] |= {"response": response, "scored": trials.fingerprints(response)}
-        return record
+        return record_of("fit", self.options, self.problem.trials, response_of(self.problem.model))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the table as CSV, and its record to `<path>.json`."""
@@ -147,6 +157,7 @@ def fit(
     data: Data,
     *,
     method: str = "mle",
+    formula: str | Sequence[str] | None = None,
     starts: Starts = None,
     fix: Mapping[str, float] | None = None,
     free: str | Sequence[str] | None = None,
@@ -163,8 +174,9 @@ def fit(
     """Find each subject's best parameters. Other keywords are those of `read`.
 
     Args:
-        method: "mle" for maximum likelihood, "map" to weigh in the priors, or "wls" for weighted
-            least squares.
+        method: "mle" for maximum likelihood, "map" to weigh in the priors, "wls" for weighted least
+            squares; or, to pool subjects, "em" for empirical Bayes or "nuts" for posterior means.
+        formula: when pooling, what each subject is shrunk toward, as in "learning_rate ~ group".
         starts: how many searches run to the end for each subject; 4, or 8 beyond two parameters.
             Or the points to start from, as a list of dicts.
         fix: values at which to hold parameters.
@@ -188,5 +200,16 @@ def fit(
     )
     tell(problem.trials.understood, quiet)
     return problem.fit(
-        Method(method, priors, starts, optimizer, max_iterations, seed, threads, chunk_size, quiet)
+        Method(
+            method,
+            priors,
+            starts,
+            optimizer,
+            max_iterations,
+            seed,
+            threads,
+            chunk_size,
+            quiet,
+            formula,
+        )
     )

@@ -103,7 +103,7 @@ def least_squares(space: Space, trials: Trials, how: Method) -> Estimates:
         flags=np.array(
             ["; ".join(filter(None, x)) for x in zip(means.flags, noise.flags, strict=True)], object
         ),
-        loss=-2 * means.loglik / factor / total,
+        extra={"loss": -2 * means.loglik / factor / total},
     )
 
 

@@ -33,10 +33,19 @@ class Evaluation(NamedTuple):
 
 
 class Likelihood:
-    """A model's negative log-likelihood, traced for columns like `example`."""
+    """A model's negative log-likelihood, traced for columns like `example`.
 
-    def __init__(self, build: ParameterMap, free: Sequence[int], example: dict[str, Any]) -> None:
-        self._build, self._free = build, free
+    Unless it is `informative`, it leaves the information out, which samplers do not need.
+    """
+
+    def __init__(
+        self,
+        build: ParameterMap,
+        free: Sequence[int],
+        example: dict[str, Any],
+        informative: bool = True,
+    ) -> None:
+        self._build, self.free, self._informative = build, free, informative
         coefficients = [jax.ShapeDtypeStruct((), np.float64)] * len(build.names)
         row = {name: jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for name, x in example.items()}
         self._start, state = jax.make_jaxpr(self._initial, return_shape=True)(coefficients)
@@ -62,7 +71,8 @@ class Likelihood:
         single: bool,
     ) -> Evaluation:
         """Evaluate each lane on `length` rows of the columns from `first` on."""
-        pairs = list(itertools.combinations_with_replacement(range(len(self._free)), 2))
+        n, size = len(self.free), len(self.free) * self._informative
+        pairs = list(itertools.combinations_with_replacement(range(size), 2))
 
         def body(t: Array, carry: Any, constants: Any) -> Any:
             (state, tangents, sums), (coefficients, columns, first, length) = carry, constants
@@ -81,13 +91,12 @@ class Likelihood:
         coefficients = [x.astype(dtype) for x in coefficients]
         # The loss adds up in float64 either way, or long sessions would drown small differences.
         sums = [jnp.zeros(len(first), np.float64)]
-        sums += [jnp.zeros(len(first), dtype)] * (len(self._free) + len(pairs))
+        sums += [jnp.zeros(len(first), dtype)] * (len(self.free) + len(pairs))
         carry = *self._begin(coefficients, single=single), sums
         constants = coefficients, columns, first, length
         sums = fused_loop(length.max(), body, carry, constants, plain=self._advance.is_plain)[2]
-        n = len(self._free)
         stacked = jnp.stack([x.astype(np.float64) for x in sums])
-        place = np.zeros((n, n), int)
+        place = np.zeros((size, size), int)
         for k, (i, j) in enumerate(pairs):
             place[i, j] = place[j, i] = 1 + n + k
         return Evaluation(stacked[0], stacked[1 : 1 + n], stacked[place])
@@ -136,7 +145,7 @@ class Likelihood:
 
     def _differentiate_start(self, coefficients: list[Array]) -> tuple[list[Array], Tangents]:
         tangents = []
-        for i in self._free:
+        for i in self.free:
             wanted = [k for k in self._moved(i) if k < self._n_state]
             tangents.append(_derivative(self._start, coefficients, {i: 1.0}, wanted))
         return jaxpr_as_fun(self._start)(*coefficients), tangents
@@ -152,7 +161,7 @@ class Likelihood:
         inputs = jax.tree.leaves((coefficients, state, row))
         outputs = jaxpr_as_fun(self._step)(*inputs)
         changes = []
-        for i, of_state in zip(self._free, tangents, strict=True):
+        for i, of_state in zip(self.free, tangents, strict=True):
             seeds = {i: 1.0} | {len(coefficients) + k: x for k, x in of_state.items()}
             changes.append(_derivative(self._step, inputs, seeds, self._moved(i)))
         n = self._n_state
@@ -165,7 +174,7 @@ class Likelihood:
         thetas = range(n + 1, len(outputs), 2)
         plain = [{k: counted(change[k]) for k in thetas if k in change} for change in changes]
         weights = {k: counted(outputs[k + 1]) for k in thetas}
-        for i, a in enumerate(plain):
+        for i, a in enumerate(plain if self._informative else ()):
             weighted = {k: weights[k] * x for k, x in a.items()}
             for b in plain[i:]:
                 products = [jnp.sum(x * b[k]) for k, x in weighted.items() if k in b]

@@ -36,7 +36,7 @@ class Prior:
         if self.over == "bounds":
             return density - np.log(high - low)
         factor = scale if self.over == "value" else 1.0
-        (start, end), mass = _support(self.distribution), np.ones_like(density)
+        (start, end), mass = support_of(self.distribution), np.ones_like(density)
         for edge, sign, is_cut in ((low, 0, low * factor > start), (high, 1, high * factor < end)):
             if is_cut.any():
                 try:
@@ -59,7 +59,7 @@ def priors_for(
         prior = _prior(stated[name], "value") if name in stated else _default(space, name)
         if prior.over != "bounds":
             scale = ranges.scale[:, i] if prior.over == "value" else 1
-            start, end = _support(prior.distribution)
+            start, end = support_of(prior.distribution)
             low[:, i], high[:, i] = (
                 np.maximum(low[:, i], start / scale),
                 np.minimum(high[:, i], end / scale),
@@ -75,7 +75,7 @@ def _default(space: Space, name: str) -> Prior:
     low, high = space.bounds.get(name, (declared.low, declared.high))
     if declared.prior:
         prior = _prior(declared.prior, "multiple")
-        start, end = _support(prior.distribution)
+        start, end = support_of(prior.distribution)
         # Bounds are taken literally, so a prior that would cut them short gives way.
         if start <= low and high <= end:
             return prior
@@ -85,7 +85,7 @@ def _default(space: Space, name: str) -> Prior:
     return _prior(f"Normal({(start + end) / 2}, {end - start})", "multiple")
 
 
-def _support(distribution: Any) -> tuple[float, float]:
+def support_of(distribution: Any) -> tuple[float, float]:
     support = distribution.support
     return float(getattr(support, "lower_bound", -math.inf)), float(
         getattr(support, "upper_bound", math.inf)
@@ -93,13 +93,18 @@ def _support(distribution: Any) -> tuple[float, float]:
 
 
 def _prior(given: Any, over: str) -> Prior:
+    distribution = distribution_of(given)
+    return Prior(distribution, over, fingerprint(distribution))
+
+
+def distribution_of(given: Any) -> Any:
     with jax.enable_x64(True):
         distribution = parse_distribution(given) if isinstance(given, str) else given
     if getattr(distribution, "is_discrete", True) or distribution.shape() != ():
         raise RlmapsError(
             f"A prior must be a continuous distribution of one number, not {given!r}."
         )
-    return Prior(distribution, over, fingerprint(distribution))
+    return distribution
 
 
 def parse_distribution(text: str) -> Any:

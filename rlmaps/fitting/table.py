@@ -41,9 +41,7 @@ def table_of(space: Space, trials: Trials, found: Estimates) -> pd.DataFrame:
         else pd.Series(converged, dtype="boolean").where(fitted),
         "flags": flags,
     }
-    for name, values in (("log_evidence", found.evidence), ("loss", found.loss)):
-        if not np.isnan(values).all():
-            columns[name] = values
+    columns |= found.extra
     if clashes := columns.keys() & set(trials.labels.columns):
         raise DataError(
             f"Rename the column {listing(clashes)}: the fits need that name themselves."

@@ -25,7 +25,10 @@ def comparison_figure(table: pd.DataFrame, subjects: pd.DataFrame, title: str = 
     figure, (bars, dots) = panels(2, 2, size, title, left=margin, top=0.1)
     bars.barh(range(len(models)), table["pep"], color=[colour(i) for i in range(len(models))])
     bars.set(xlabel="protected exceedance probability", xlim=(0, 1))
-    bic = subjects.pivot(index="subject", columns="model", values="bic")[models]
+    measure, words = ("bic", "BIC") if "bic" in subjects else ("elpd", "−2 × log density")
+    bic = subjects.pivot(index="subject", columns="model", values=measure)[models] * (
+        1 if "bic" in subjects else -2
+    )
     behind = bic.sub(bic.min(axis=1), axis=0).iloc[:: max(len(bic) // 300, 1)]
     jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(behind))
     for i, model in enumerate(models):
@@ -38,7 +41,7 @@ def comparison_figure(table: pd.DataFrame, subjects: pd.DataFrame, title: str = 
             markeredgewidth=0,
             markersize=4,
         )
-    dots.set_xlabel("BIC above each subject's best model")
+    dots.set_xlabel(f"{words} above each subject's best model")
     for ax in (bars, dots):
         ax.set_yticks(range(len(models)), models)
         ax.set_ylim(len(models) - 0.4, -0.6)

@@ -13,13 +13,19 @@ from rlmaps import describe
 from rlmaps.analysis import candidates
 from rlmaps.analysis.comparison import EVIDENCE, compare_fits, comparison_settings
 from rlmaps.analysis.predictive import run_checks
+from rlmaps.analysis.predictive_density import compare_posteriors
 from rlmaps.analysis.recovery import from_fits, run_recovery
+from rlmaps.bayes.cohorts import estimates_of
+from rlmaps.bayes.posterior import Effort, Posterior
+from rlmaps.bayes.sample import restore
 from rlmaps.catalogue import TaskLike
-from rlmaps.data.dataset import Data
-from rlmaps.errors import DataError
+from rlmaps.data.dataset import Data, read
+from rlmaps.data.trees import is_posterior, load_tree
+from rlmaps.errors import DataError, RlmapsError
 from rlmaps.execution.chunks import at_least, tell
-from rlmaps.fitting.fit import Fit, FitOptions, split_options
-from rlmaps.fitting.methods import METHODS
+from rlmaps.fitting.driver import Estimates, Method
+from rlmaps.fitting.fit import Fit, FitOptions, Problem, split_options
+from rlmaps.fitting.methods import METHODS, POOLING
 from rlmaps.output import check_destination, inputs_in, record_of, write_bytes
 from rlmaps.plots.fits import comparison_figure, parameter_figure
 from rlmaps.reporting.markup import Html, figure, join, page, table, tag
@@ -62,6 +68,7 @@ def report(
 ) -> Report:
     """Fit, compare, recover and check models, and set it all out on a page that opens offline.
 
+    Posteriors from `sample` may stand in for the models.
     The keywords are those of `compare`, `recover`, `check` and `fit`. Where the data do not say
     what the other actions would have paid, outcomes are estimated, and the page says so. Each
     figure has a link that saves it as SVG and, with `figures`, as "pdf" or "png" too.
@@ -71,9 +78,16 @@ def report(
     check_figure_format(figures)
     at_least(2, datasets, "datasets")
     at_least(2, simulations, "simulations")
-    problems = candidates.problems_for(
-        candidates.named(models), data, constraints, reading, how.quiet
-    )
+    given = [x for each in models for x in (each if isinstance(each, list | tuple) else [each])]
+    if posteriors := [each for each in given if is_posterior(each)]:
+        if len(posteriors) < len(given) or any(constraints.values()):
+            raise RlmapsError("Name models or else posteriors, which bring their own parameters.")
+        known, fits = _from_posteriors(posteriors, read(data, **reading), how)
+        problems = [problem for problem, _ in known]
+    else:
+        problems = candidates.problems_for(
+            candidates.named(models), data, constraints, reading, how.quiet
+        )
     try:
         stage, obstacle = (
             stage_for(problems, ESTIMATED if simulate_in is None else simulate_in, settings),
@@ -83,7 +97,8 @@ def report(
         if simulate_in is not None:
             raise
         stage, obstacle = None, f"Left out. {error}"
-    fits = candidates.fit_all(problems, how)
+    if not posteriors:
+        fits = candidates.fit_all(problems, how)
     origin = fits[0].options | constraints | comparing | {"model": [p.name for p in problems]}
     origin |= {
         "simulate_in": simulate_in,
@@ -91,11 +106,18 @@ def report(
         "priors": how.priors,
         "starts": how.starts,
     }
-    comparison = compare_fits(fits, comparing) if len(fits) > 1 else None
-    recovery = checks = None
+    comparison = recovery = checks = None
+    if len(posteriors) > 1:
+        effort = Effort(seed=how.seed, threads=how.threads, quiet=how.quiet)
+        comparison = compare_posteriors(posteriors, comparing, effort, known)
+    elif len(fits) > 1:
+        comparison = compare_fits(fits, comparing)
     if stage is not None:
+        refitting = dataclasses.replace(how, cohort=len(problems[0].trials.labels))
         fitted = [fit.coefficients for fit in fits]
-        recovery = run_recovery(from_fits(problems, fitted, stage, datasets, how), stage, origin)
+        recovery = run_recovery(
+            from_fits(problems, fitted, stage, datasets, refitting), stage, origin
+        )
         checks = run_checks(problems, fitted, stage, simulations, {}, how, origin)
     record = record_of(
         "report", origin | {"datasets": datasets, "simulations": simulations}, problems[0].trials
@@ -126,6 +148,24 @@ def report(
     return Report(
         html, record, {fit.problem.name: fit for fit in fits}, comparison, recovery, checks
     )
+
+
+def _from_posteriors(
+    posteriors: Sequence[Any], data: Data, how: Method
+) -> tuple[list[tuple[Problem, Posterior]], list[Fit]]:
+    """Each posterior with its trials, and as a fit of its subjects' means."""
+    known, fits = [], list[Fit]()
+    for index, tree in enumerate(map(load_tree, posteriors)):
+        problem, posterior = restore(tree, data=data)
+        if problem.name in [fit.problem.name for fit in fits]:
+            problem = dataclasses.replace(problem, name=f"{problem.name} ({index + 1})")
+        estimates = Estimates.blank(len(problem.trials.labels), len(problem.space.free))
+        estimates.put(
+            problem.trials.usable, estimates_of(posterior, bool(tree.posterior.attrs["converged"]))
+        )
+        known.append((problem, posterior))
+        fits.append(Fit(problem, dataclasses.replace(how, method="nuts"), estimates))
+    return known, fits
 
 
 def _comparison(result: Result, kind: str) -> Html:
@@ -210,16 +250,22 @@ def _methods(fits: Sequence[Fit], comparison: Result | None, record: dict[str, A
     units = " and ".join(map(str, fits[0].problem.trials.labels.columns))
     starts = "; ".join(f"{fit.options['starts']} for {fit.problem.name}" for fit in fits)
     optimiser = "the user's own optimiser" if "optimizer" in options else "bounded Fisher scoring"
+    search = f", using {optimiser} from several screened starts ({starts})"
     text = (
         f"Models were fitted to each {units} by {way} with rlmaps {versions['rlmaps']} (JAX "
-        f"{versions['jax']}, Python {versions['python']}), using {optimiser} from several screened "
-        f"starts ({starts}; seed {options['seed']})."
+        f"{versions['jax']}, Python {versions['python']}; seed "
+        f"{options['seed']}){search * (options['method'] not in POOLING)}."
     )
     if comparison is not None:
+        evidence = (
+            "held-out log density"
+            if "elpd" in comparison.table
+            else EVIDENCE[options["evidence"]].words
+        )
         text += (
             " They were compared by random-effects model selection with protected exceedance "
-            "probabilities (Stephan et al. 2009; Rigoux et al. 2014), from "
-            f"{EVIDENCE[options['evidence']].words} summed within each subject."
+            f"probabilities (Stephan et al. 2009; Rigoux et al. 2014), from {evidence} summed "
+            "within each subject."
         )
     pages = (
         tag("pre", fit.problem.name, "\n", describe.models(fit.problem.model).partition("\n")[2])

@@ -39,8 +39,9 @@ def population(
     schedules, given = np.arange(len(labels)), None
     if source is not None:
         table = read_parameters(source, space)
-        given = table.for_units(labels) if len(labels) else table.coefficients
-        complete = ~np.isnan(given).any(axis=1)
+        own = table.coefficients if table.draws is None else table.draws
+        given = np.array(table.for_units(labels, draws=True) if len(labels) else own, ndmin=3)
+        complete = ~np.isnan(given[0]).any(axis=1)
         if not complete.any():
             raise RlmapsError("No row of the parameters has a value for every parameter.")
         tell(
@@ -48,7 +49,7 @@ def population(
             bool(complete.all()),
         )
         labels = (labels if len(labels) else table.labels)[complete]
-        schedules, given = np.flatnonzero(complete), given[complete]
+        schedules, given = np.flatnonzero(complete), given[:, complete]
     count = at_least(1, (len(labels) or 20) if count is None else count, "subjects")
     if trials > task.most_trials() or count * trials > MOST_ROWS:
         raise RlmapsError(
@@ -60,7 +61,9 @@ def population(
     keeps_labels = labels.shape[1] and count <= len(labels) and not labels.duplicated().any()
     return (
         labels.iloc[:count].reset_index(drop=True) if keeps_labels else numbered,
-        draw(space, Expected(task), count, seed) if given is None else given[turn],
+        draw(space, Expected(task), count, seed)
+        if given is None
+        else given[np.random.default_rng(seed).integers(len(given), size=count), turn],
         schedules[turn] if len(schedules) else turn,
     )
 

@@ -1,0 +1,96 @@
+"""Simulation-based calibration of `sample`, and its rate of false group effects.
+
+python -m benchmarks.calibration [--datasets N]
+
+Parameters are drawn here from the default priors as the manual states them, and choices from a
+plain loop, so nothing but the sampler comes from rlmaps.
+"""
+
+import argparse
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+import rlmaps as rl
+from benchmarks.measure import Targets
+
+# Each parameter's upper bound, and the centre of its prior on the logit scale.
+LINKS = {"learning_rate": (1, 0.0), "inverse_temperature": (100, special.logit([0.01, 0.1]).mean())}
+
+
+def study(seed: int, subjects: int, trials: int) -> tuple[pd.DataFrame, dict[str, Any]]:
+    random, truth = np.random.default_rng(seed), {}
+    for name, (high, centre) in LINKS.items():
+        mean, sd = random.normal(centre, 1.5), abs(random.normal(0, 1.05))
+        own = high * special.expit(random.normal(mean, sd, subjects))
+        truth |= {f"{name}_group": high * special.expit(mean), f"{name}_sd": sd, name: own}
+    values, everyone, rows = np.zeros((subjects, 2)), np.arange(subjects), []
+    for trial in range(trials):
+        chance = special.expit(truth["inverse_temperature"] * (values[:, 1] - values[:, 0]))
+        choice = (random.random(subjects) < chance).astype(int)
+        reward = 1.0 * (random.random(subjects) < np.where(choice == trial // 20 % 2, 0.8, 0.2))
+        values[everyone, choice] += truth["learning_rate"] * (reward - values[everyone, choice])
+        rows.append([everyone, np.full(subjects, trial), choice, reward])
+    table = pd.DataFrame(np.hstack(rows).T, columns=["subject", "trial", "choice", "reward"])
+    return table.assign(group=np.where(table["subject"] % 2, "a", "b")), truth
+
+
+def _sample(table: pd.DataFrame, seed: int, **options: Any) -> Any:
+    few = {"chains": 2, "draws": 400, "warmup": 200, "retries": 1, "threads": 1}
+    return rl.sample(
+        "delta", table, seed=seed, as_tree=True, quiet=True, **few, **options
+    ).posterior
+
+
+def ranks(datasets: int, subjects: int, trials: int) -> pd.DataFrame:
+    """The share of draws below each true value: the group's, and the first subject's."""
+
+    def one(seed: int) -> dict[str, float]:
+        table, truth = study(seed, subjects, trials)
+        posterior = _sample(table, seed)
+        shares = {
+            name: (posterior[name] < x).mean(["chain", "draw"]).to_numpy().flat[0]
+            for name, x in truth.items()
+        }
+        return shares | {"converged": posterior.attrs["converged"]}
+
+    with ThreadPoolExecutor(2) as pool:
+        return pd.DataFrame(pool.map(one, range(datasets)))
+
+
+def false_effects(datasets: int, subjects: int, trials: int) -> int:
+    def one(seed: int) -> bool:
+        effect = _sample(study(seed, subjects, trials)[0], seed, formula="learning_rate ~ group")[
+            "learning_rate_effect"
+        ]
+        return not 0.025 < float((effect < 0).mean()) < 0.975
+
+    with ThreadPoolExecutor(2) as pool:
+        return sum(pool.map(one, range(datasets, 2 * datasets)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--datasets", type=int, default=200)
+    count, targets = parser.parse_args().datasets, Targets()
+    found = ranks(count, subjects=16, trials=80)
+    print(f"{found.pop('converged').mean():.0%} of {count} short runs converged; all are ranked.")
+    for name, shares in found.items():
+        p = stats.kstest(shares, "uniform").pvalue
+        targets.check(
+            p > 0.05 / found.shape[1],
+            f"ranks of {name} are uniform: Kolmogorov-Smirnov p = {p:.2f}",
+        )
+    false = false_effects(count, subjects=16, trials=80)
+    targets.check(
+        stats.binomtest(false, count, 0.05).pvalue > 0.01,
+        f"{false / count:.1%} of intervals exclude a true 0, of about 5%",
+    )
+    targets.finish()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""Your own NumPyro model around the fast likelihood: that of Zorowitz et al. (2023), Nature Human
+Behaviour. Each person has their own parameters, and nothing is pooled.
+
+python examples/own_numpyro_model.py examples/simulated_mice.csv
+"""
+
+import sys
+
+import jax
+import numpyro
+from numpyro.distributions import Normal
+
+import rlmaps as rl
+
+
+def nearly_normal_cdf(x):
+    return jax.nn.sigmoid(0.07056 * x**3 + 1.5976 * x)
+
+
+def posterior_means(data, draws=1000):
+    likelihood = rl.likelihood("dual_rate", data, fix={"initial_value": 0.5})
+
+    def model():
+        steepness, rate, asymmetry = numpyro.sample(
+            "z", Normal().expand([3, len(likelihood.subjects)])
+        )
+        parameters = {
+            "inverse_temperature": 10 * steepness,
+            "gain_rate": nearly_normal_cdf(rate + asymmetry),
+            "loss_rate": nearly_normal_cdf(rate - asymmetry),
+        }
+        numpyro.factor("choices", likelihood(**parameters))
+        for name, values in parameters.items():
+            numpyro.deterministic(name, values)
+
+    # All start at a positive inverse temperature, where nearly everyone's posterior lies.
+    start = numpyro.infer.init_to_value(
+        values={"z": jax.numpy.full((3, len(likelihood.subjects)), 0.2)}
+    )
+    nuts = numpyro.infer.NUTS(model, init_strategy=start, max_tree_depth=6)
+    mcmc = numpyro.infer.MCMC(nuts, num_warmup=300, num_samples=draws, progress_bar=False)
+    mcmc.run(jax.random.key(0))
+    means = {name: x.mean(axis=0) for name, x in mcmc.get_samples().items() if name != "z"}
+    return likelihood.subjects.assign(**means)
+
+
+if __name__ == "__main__":
+    numpyro.enable_x64()
+    print(posterior_means(sys.argv[1]))

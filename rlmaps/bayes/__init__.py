@@ -1,0 +1,1 @@
+"""Hierarchical models of subjects: sampled, or fitted by empirical Bayes."""
