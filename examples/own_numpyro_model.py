@@ -7,10 +7,14 @@ python examples/own_numpyro_model.py examples/simulated_mice.csv
 import sys
 
 import jax
+import jax.numpy as jnp
 import numpyro
+from jax.scipy.special import ndtri
 from numpyro.distributions import Normal
 
 import rlmaps as rl
+
+FIXED = {"initial_value": 0.5}
 
 
 def nearly_normal_cdf(x):
@@ -18,7 +22,7 @@ def nearly_normal_cdf(x):
 
 
 def posterior_means(data, draws=1000):
-    likelihood = rl.likelihood("dual_rate", data, fix={"initial_value": 0.5})
+    likelihood = rl.likelihood("dual_rate", data, fix=FIXED)
 
     def model():
         steepness, rate, asymmetry = numpyro.sample(
@@ -33,10 +37,17 @@ def posterior_means(data, draws=1000):
         for name, values in parameters.items():
             numpyro.deterministic(name, values)
 
-    # All start at a positive inverse temperature, where nearly everyone's posterior lies.
-    start = numpyro.infer.init_to_value(
-        values={"z": jax.numpy.full((3, len(likelihood.subjects)), 0.2)}
+    # A few people have two separate modes, so each starts in the higher one.
+    priors = {"inverse_temperature": "Normal(0, 10)"}
+    bounds = {"inverse_temperature": (-50, 50)}
+    best = rl.fit(
+        "dual_rate", data, method="map", fix=FIXED, bounds=bounds, priors=priors, quiet=True
+    ).table
+    gain, loss = (ndtri(best[name].to_numpy()) for name in ("gain_rate", "loss_rate"))
+    z = jnp.array(
+        [best["inverse_temperature"].to_numpy() / 10, (gain + loss) / 2, (gain - loss) / 2]
     )
+    start = numpyro.infer.init_to_value(values={"z": z})
     nuts = numpyro.infer.NUTS(model, init_strategy=start, max_tree_depth=6)
     mcmc = numpyro.infer.MCMC(nuts, num_warmup=300, num_samples=draws, progress_bar=False)
     mcmc.run(jax.random.key(0))

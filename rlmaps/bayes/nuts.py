@@ -14,6 +14,7 @@ from numpyro.infer import hmc_util
 
 from rlmaps.bayes.episodes import Episodes
 from rlmaps.bayes.hierarchy import Density, Hierarchy, Pull
+from rlmaps.bayes.metric import Metric
 from rlmaps.errors import DataError
 from rlmaps.execution.loops import compiled_once
 
@@ -36,7 +37,7 @@ class _Settings(NamedTuple):
     adapts: Any
     target: Any
     step_size: Any
-    inverse_mass: Any
+    metric: Metric
 
 
 @compiled_once
@@ -45,13 +46,14 @@ def _advance(
 ) -> Any:
     """Up to a block of draws. A first step of size 0 finds the gradient, with the same code."""
     kinetic = hmc_util.euclidean_kinetic_energy
-    _, leapfrog = hmc_util.velocity_verlet(density, kinetic)
+    _, leapfrog = hmc_util.velocity_verlet(lambda x: density(settings.metric(x, jnp)), kinetic)
+    unit_mass = jnp.ones_like(position)
     _, average = hmc_util.dual_averaging()
 
     def transition(i: Array, carry: Any) -> Any:
         state, averaging, records = carry
         for_momentum, for_tree = jax.random.split(jax.random.fold_in(jax.random.key(seed), i))
-        momentum = jax.random.normal(for_momentum, position.shape) / jnp.sqrt(settings.inverse_mass)
+        momentum = jax.random.normal(for_momentum, position.shape)
         is_real = i > 0
         step_size = is_real * jnp.where(
             settings.adapts & (averaging[3] > 0), jnp.exp(averaging[0]), settings.step_size
@@ -61,7 +63,7 @@ def _advance(
             leapfrog,
             kinetic,
             state._replace(r=momentum),
-            settings.inverse_mass,
+            unit_mass,
             step_size,
             for_tree,
             max_tree_depth=depths,
@@ -105,11 +107,8 @@ class Sampler:
 
     def __post_init__(self) -> None:
         size, self._calls = sum(self.hierarchy.sizes), 0
-        self.pulls, self._inverse_mass, self._step_size = (
-            self.hierarchy.no_pulls(),
-            np.ones(size),
-            0.05,
-        )
+        self.pulls, self._step_size = self.hierarchy.no_pulls(), 0.05
+        self._metric = Metric.identity(self.hierarchy)
         start = self.hierarchy.split(
             np.random.default_rng(self.seed).uniform(-0.5, 0.5, (self.chains, size))
         )
@@ -132,7 +131,7 @@ class Sampler:
         return self._run(count, _DEEPEST, None)
 
     def retune(self, draws: Draws) -> None:
-        """Fit the coordinates and the mass matrix to these draws, which must be the latest."""
+        """Fit the coordinates and the metric to these draws, which must be the latest."""
         hierarchy = self.hierarchy
         effects = hierarchy.effects_at(draws.positions, self.pulls, np)
         for index, gradient in enumerate(
@@ -151,7 +150,7 @@ class Sampler:
             )
             self.pulls[index] = Pull(precision, (slope + precision * value).mean(axis=(0, 1)))
         positions = hierarchy.position_of(effects, self.pulls)
-        self._positions, self._inverse_mass = positions[:, -1], positions.var(axis=(0, 1)) + 1e-8
+        self._positions, self._metric = positions[:, -1], Metric.of(positions, hierarchy)
 
     def _run(self, count: int, depth: int, target: float | None) -> Draws:
         """With a `target` for acceptance, the step size adapts."""
@@ -166,7 +165,7 @@ class Sampler:
             target is not None,
             float(target or 0),
             float(self._step_size),
-            self._inverse_mass,
+            self._metric,
         )
         with ThreadPoolExecutor(self.threads) as pool:
             done = list(
@@ -177,8 +176,12 @@ class Sampler:
         records, size = np.stack([rows for rows, _ in done]), self._positions.shape[1]
         if target is not None:
             self._step_size = np.exp(np.median([log_step for _, log_step in done]))
-        self._positions = records[:, -1, :size]
-        return Draws(*np.split(records, [size, 2 * size], axis=-1))
+        moved, gradients, statistics = np.split(records, [size, 2 * size], axis=-1)
+        draws = Draws(
+            self._metric(moved, np), self._metric.inverse().transpose()(gradients, np), statistics
+        )
+        self._positions = draws.positions[:, -1]
+        return draws
 
     @jax.enable_x64(True)
     def _chain(
@@ -191,7 +194,7 @@ class Sampler:
             np.int64(0),
             np.log(3 * settings.step_size),
         )
-        position, blocks = self._positions[chain], []
+        position, blocks = self._metric.inverse()(self._positions[chain], np), []
         for start in range(0, count, _BLOCK):
             size = min(_BLOCK, count - start)
             seed = np.random.SeedSequence([self.seed, self._calls, chain, start]).generate_state(

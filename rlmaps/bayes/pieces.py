@@ -42,9 +42,10 @@ class SubjectLikelihood:
         values = jnp.stack(
             [jnp.broadcast_to(jnp.asarray(parameters[name], float), count) for name in self.links]
         )
-        return jax.ops.segment_sum(
-            self._episodes(values[:, unit]), unit, count, indices_are_sorted=True
-        )
+        # Here the data would be constants, and XLA aborts on a constant passed to a fused loop.
+        never = jnp.isnan(values[0, 0]) & (values[0, 0] > 0)
+        episodes = jax.tree.map(lambda x: jnp.where(never, jnp.ones_like(x), x), self._episodes)
+        return jax.ops.segment_sum(episodes(values[:, unit]), unit, count, indices_are_sorted=True)
 
     def hierarchy(self, name: str, shift: ArrayLike = 0.0) -> Float[Array, " subject"]:
         """Declare the default non-centred hierarchy for a parameter, and return subjects' values.

@@ -90,7 +90,7 @@ def read_parameters(source: Source, space: Space) -> ParameterTable:
     for i, name in enumerate(names):
         if prefix + name in present and name not in space.stated:
             coefficients[:, i] = table.numbers(prefix + name)
-    labels = _labels(table, [prefix + name for name in names])
+    labels = _labels(table, [*(prefix + name for name in names), *space.build.model.order])
     if simulated:
         firsts = ~pd.concat([labels, pd.DataFrame(coefficients)], axis=1).duplicated().to_numpy()
         labels, coefficients = labels[firsts].reset_index(drop=True), coefficients[firsts]
@@ -116,7 +116,7 @@ def _of_posterior(source: Any, space: Space) -> ParameterTable:
 
 
 def _labels(table: Table, parameters: list[str]) -> pd.DataFrame:
-    """The columns before the first parameter or trial number, or else the subject's."""
+    """The columns before the first parameter or time, or else the subject's."""
     columns: list[Any] = list(table.frame.columns)
     first = min(
         i for i, column in enumerate([*columns, "trial"]) if column in (*parameters, "trial")

@@ -59,7 +59,8 @@ def for_arviz(tree: "xr.DataTree") -> Any:
         warnings.simplefilter("ignore", FutureWarning)
         import arviz
 
-    return arviz.InferenceData(**{name: node.to_dataset() for name, node in tree.children.items()})
+    groups: Any = {name: node.to_dataset() for name, node in tree.children.items()}
+    return arviz.InferenceData(**groups)
 
 
 def save_tree(tree: "xr.DataTree", path: str | os.PathLike[str]) -> None:

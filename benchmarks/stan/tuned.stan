@@ -1,0 +1,48 @@
+// The same posterior with one logistic statement for each subject, centred or not.
+data {
+  int subjects;
+  int trials;
+  array[subjects, trials] int choice;
+  array[subjects, trials] real reward;
+  vector[2] centre;
+  int centred;
+}
+transformed data {
+  array[subjects, trials] int second;
+  for (s in 1 : subjects) {
+    for (t in 1 : trials) {
+      second[s, t] = choice[s, t] - 1;
+    }
+  }
+}
+parameters {
+  vector[2] mu;
+  vector<lower=0>[2] sigma;
+  vector<offset=(centred ? 0 : mu[1]), multiplier=(centred ? 1 : sigma[1])>[subjects] rate;
+  vector<offset=(centred ? 0 : mu[2]), multiplier=(centred ? 1 : sigma[2])>[subjects] steepness;
+}
+transformed parameters {
+  vector[subjects] learning_rate = inv_logit(rate);
+  vector[subjects] inverse_temperature = 100 * inv_logit(steepness);
+}
+model {
+  mu ~ normal(centre, 1.5);
+  sigma ~ normal(0, 1.05);
+  rate ~ normal(mu[1], sigma[1]);
+  steepness ~ normal(mu[2], sigma[2]);
+  for (s in 1 : subjects) {
+    array[trials] real gap;
+    real alpha = learning_rate[s];
+    real left = 0;
+    real right = 0;
+    for (t in 1 : trials) {
+      gap[t] = right - left;
+      if (second[s, t]) {
+        right = fma(alpha, reward[s, t] - right, right);
+      } else {
+        left = fma(alpha, reward[s, t] - left, left);
+      }
+    }
+    second[s] ~ bernoulli_logit(inverse_temperature[s] * to_vector(gap));
+  }
+}

@@ -1,0 +1,210 @@
+"""`sample` beside CmdStan, on the same model, priors, data and cores.
+
+CMDSTAN=<its folder> python -m benchmarks.stan_speed [--large-draws N]
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import expit
+
+import rlmaps as rl
+from benchmarks.calibration import LINKS
+from benchmarks.measure import Targets, machine
+from rlmaps.execution.chunks import thread_count
+
+PROGRAMS = {"per_trial": [], "tuned": ["STANCFLAGS=--O1", "STAN_NO_RANGE_CHECKS=true"]}
+
+
+def timed(*command: Any, **options: Any) -> float:
+    start = time.perf_counter()
+    subprocess.run(list(map(str, command)), check=True, capture_output=True, **options)
+    return time.perf_counter() - start
+
+
+def build(name: str, folder: Path) -> float:
+    """CmdStan's own libraries and precompiled header are built first, and not counted."""
+    for stem in (f"{name}_first", name):
+        shutil.copy(Path(__file__).parent / "stan" / f"{name}.stan", folder / f"{stem}.stan")
+        seconds = timed("make", *PROGRAMS[name], folder / stem, cwd=os.environ["CMDSTAN"])
+        if name == "tuned":
+            shutil.copy(folder / stem, folder / name)
+            break
+    return seconds
+
+
+def stan(
+    program: Path, table: pd.DataFrame, chains: int, draws: int, centred: bool
+) -> tuple[float, pd.DataFrame]:
+    subjects = table["subject"].nunique()
+    data = {
+        name: table[name].to_numpy().reshape(subjects, -1).tolist() for name in ("choice", "reward")
+    }
+    data |= {"subjects": subjects, "trials": len(table) // subjects, "centred": int(centred)}
+    path = program.with_suffix(".json")
+    path.write_text(json.dumps(data | {"centre": [centre for _, centre in LINKS.values()]}))
+    outputs = [program.with_suffix(f".{chain}.csv") for chain in range(chains)]
+
+    def run(chain: int) -> None:
+        lengths = f"num_warmup={draws}", f"num_samples={draws}"
+        timed(
+            program,
+            "sample",
+            *lengths,
+            "data",
+            f"file={path}",
+            "random",
+            "seed=1",
+            f"id={chain + 1}",
+            "output",
+            f"file={outputs[chain]}",
+        )
+
+    start = time.perf_counter()
+    with ThreadPoolExecutor(thread_count(None)) as pool:
+        list(pool.map(run, range(chains)))
+    seconds, frames = time.perf_counter() - start, [pd.read_csv(x, comment="#") for x in outputs]
+
+    def of(pattern: str) -> np.ndarray:
+        return np.stack([frame.filter(regex=f"^{pattern}").to_numpy() for frame in frames])
+
+    found: dict[str, Any] = {}
+    for i, (name, (high, _)) in enumerate(LINKS.items()):
+        found[f"{name}_group"] = ("chain", "draw"), high * expit(of("mu")[..., i])
+        found[f"{name}_sd"] = ("chain", "draw"), of("sigma")[..., i]
+        found[name] = ("chain", "draw", "subject"), of(name)
+    tree = xr.DataTree.from_dict(
+        {"posterior": xr.Dataset(found, {"subject": range(1, subjects + 1)})}
+    )
+    return seconds, rl.summarise(tree).set_index("quantity")
+
+
+def race(folder: Path, subjects: int, trials: int, draws: int, targets: Targets) -> float:
+    """Returns the time that the per-trial program took."""
+    table, size = (
+        rl.simulate("delta", "reversal", subjects=subjects, trials=trials, quiet=True),
+        f"{subjects} × {trials}",
+    )
+    table.to_csv(folder / f"{subjects}.csv", index=False)
+    chains = 4 if draws >= 1000 else 2
+    rl.sample("delta", table, draws=400, retries=0, as_tree=True, quiet=True)
+    start = time.perf_counter()
+    tree = rl.sample("delta", table, as_tree=True, quiet=True)
+    results = {"rlmaps": (time.perf_counter() - start, rl.summarise(tree).set_index("quantity"))}
+    results["Stan, per trial"] = stan(folder / "per_trial", table, chains, draws, False)
+    for centred in (False, True):
+        results[f"Stan, tuned, {'' if centred else 'non-'}centred"] = stan(
+            folder / "tuned", table, chains, draws, centred
+        )
+    rates = {
+        name: summary["ess_bulk"].min() / seconds for name, (seconds, summary) in results.items()
+    }
+    for name, (seconds, summary) in results.items():
+        print(
+            f"| {size} | {name} | {seconds:.1f} | {summary['ess_bulk'].min():,.0f} | "
+            f"{rates[name]:.2f} | {rates['rlmaps'] / rates[name]:.1f} |",
+            flush=True,
+        )
+    ours, per_trial, *tuned = rates.values()
+    targets.check(
+        ours >= 8 * per_trial, f"{size}: {ours / per_trial:.0f}× the per-trial program, of 8×"
+    )
+    targets.check(
+        ours >= 2 * max(tuned), f"{size}: {ours / max(tuned):.1f}× the better tuned one, of 2×"
+    )
+    a, b = results["rlmaps"][1], results["Stan, per trial"][1]
+    z = (a["mean"] - b["mean"]) / np.sqrt(
+        a["sd"] ** 2 / a["ess_bulk"] + b["sd"] ** 2 / b["ess_bulk"]
+    )
+    targets.check(
+        z.std() < 1.3 and z.abs().max() < 4.5,
+        f"{size}: means differ by {z.std():.2f} Monte Carlo errors (SD), at most "
+        f"{z.abs().max():.1f}",
+    )
+    return results["Stan, per trial"][0]
+
+
+def growth(targets: Targets) -> None:
+    """Each size runs in a process of its own, which has its own peak of memory."""
+    code = (
+        "import resource, sys, time, rlmaps as rl\n"
+        "table = rl.simulate('delta', 'reversal', subjects=int(sys.argv[1]), trials=100, "
+        "quiet=True)\nseconds, steps = [], []\nfor draws in (8, 8, 108):\n    start = "
+        "time.process_time()\n    tree = rl.sample('delta', table, chains=2, warmup=80, "
+        "draws=draws, retries=0, as_tree=True, quiet=True)\n    "
+        "seconds.append(time.process_time() - start), "
+        "steps.append(float(tree.sample_stats.n_steps.sum()))\nprint((seconds[2] - seconds[1]) / "
+        "(steps[2] - steps[1]), resource.getrusage(0).ru_maxrss / 1e3)"
+    )
+    found = {}
+    print(
+        "\n| Subjects × 100 trials | CPU time per gradient, µs | Peak memory, MB |\n|---|---|---|"
+    )
+    for subjects in (200, 2000):
+        output = subprocess.run(
+            [sys.executable, "-c", code, str(subjects)], check=True, capture_output=True
+        ).stdout
+        found[subjects] = seconds, memory = np.array(output.split(), float)
+        print(f"| {subjects:,} | {seconds * 1e6:,.0f} | {memory:,.0f} |")
+    time_ratio, memory_ratio = found[2000] / found[200]
+    targets.check(
+        max(time_ratio, memory_ratio) <= 11,
+        f"10× the subjects: {time_ratio:.1f}× the time, {memory_ratio:.1f}× the memory",
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--large-draws",
+        type=int,
+        default=150,
+        help="Stan's warm-up and draws on the large table; below 1000 it runs two chains",
+    )
+    given, targets = parser.parse_args(), Targets()
+    print(
+        machine(),
+        "\n\n| Data | Sampler | Seconds | Smallest bulk ESS | Per second | rlmaps is faster by |\n"
+        + "|---" * 6
+        + "|",
+    )
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        compiling, _ = (build(program, folder) for program in PROGRAMS)
+        theirs = compiling + race(folder, 20, 100, 1000, targets)
+        environment = os.environ | {"XDG_CACHE_HOME": name}
+        ours = timed(
+            sys.executable,
+            "-m",
+            "rlmaps",
+            "sample",
+            "delta",
+            folder / "20.csv",
+            "--out",
+            folder / "p.nc",
+            env=environment,
+        )
+        targets.check(
+            theirs >= 4 * ours,
+            f"cold start to a saved posterior: {ours:.1f} s against {theirs:.1f} s, "
+            f"{theirs / ours:.1f}× of 4×",
+        )
+        race(folder, 200, 300, given.large_draws, targets)
+    growth(targets)
+    targets.finish()
+
+
+if __name__ == "__main__":
+    main()
