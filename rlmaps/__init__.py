@@ -31,8 +31,13 @@ _HOMES = {
     "data.trials": ("Trials",),
     "describe": ("models", "tasks"),
     "errors": ("DataError", "ModelError", "RlmapsError"),
+    "execution.resuming": ("resumable",),
     "fitting.fisher": ("fisher_scoring",),
     "fitting.fit": ("Fit", "fit"),
+    "neural.content": ("pattern_content",),
+    "neural.regression": ("regress",),
+    "neural.regressors": ("regressors",),
+    "neural.similarity": ("similarity",),
     "papers.reproduce": ("reproduce",),
     "replay": ("latents", "prepared", "steps"),
     "reporting.report": ("Report", "report"),
@@ -66,8 +71,13 @@ if TYPE_CHECKING:
     from rlmaps.data.trials import Trials
     from rlmaps.describe import models, tasks
     from rlmaps.errors import DataError, ModelError, RlmapsError
+    from rlmaps.execution.resuming import resumable
     from rlmaps.fitting.fisher import fisher_scoring
     from rlmaps.fitting.fit import Fit, fit
+    from rlmaps.neural.content import pattern_content
+    from rlmaps.neural.regression import regress
+    from rlmaps.neural.regressors import regressors
+    from rlmaps.neural.similarity import similarity
     from rlmaps.papers.reproduce import reproduce
     from rlmaps.replay import latents, prepared, steps
     from rlmaps.reporting.report import Report, report

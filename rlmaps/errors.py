@@ -1,7 +1,8 @@
 """The errors that rlmaps raises on purpose. The command line prints them without a traceback."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class RlmapsError(ValueError):
@@ -30,3 +31,15 @@ def unknown(kind: str, name: object, known: Iterable[object]) -> RlmapsError:
     hint = f" Did you mean '{near[0]}'?" if near else ""
     choices = f"Choose from: {listing(names, 30)}." if names else "There are none."
     return RlmapsError(f"Unknown {kind} '{name}'.{hint} {choices}")
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Around the import of a library that is not installed by default."""
+    try:
+        yield
+    except ImportError as error:
+        raise RlmapsError(
+            f"This needs {error.name}, from the '{extra}' extra. In the folder of rlmaps, run: "
+            f"pip install '.[{extra}]'"
+        ) from error

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from rlmaps.data.trials import Trials
 
 FORMAT = 1
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".mat")
 _ROWS_AT_ONCE = 1 << 18
 
 
@@ -68,10 +69,12 @@ def check_destination(path: Path, inputs: Iterable[Path]) -> None:
         return
     for source in inputs:
         for target in (path, record_path(path)):
-            in_bids = (
-                target.name.endswith("_events.tsv") and source.resolve() in target.resolve().parents
+            # The tables in a folder are inputs too, unless they are results of ours.
+            is_inside = (
+                source.resolve() in target.resolve().parents and target.suffix in TABLE_SUFFIXES
             )
-            if target.exists() and source.exists() and (in_bids or target.samefile(source)):
+            is_data = is_inside and not record_path(target).exists()
+            if target.exists() and source.exists() and (is_data or target.samefile(source)):
                 raise RlmapsError(f"{target} is an input. Give --out another name.")
     with _partial(path):
         pass
@@ -86,8 +89,10 @@ def write_table(table: pd.DataFrame, path: str | os.PathLike[str], record: dict[
         with for_table.open("wb") as file:
             write_csv(table, file)
         for_record.write_text(json.dumps(record, indent=2) + "\n")
-        for_record.replace(record_path(path).resolve())
+        # In this order, no table ever stands beside the record of another.
+        record_path(path).resolve().unlink(missing_ok=True)
         for_table.replace(path.resolve())
+        for_record.replace(record_path(path).resolve())
 
 
 def write_bytes(content: bytes, path: str | os.PathLike[str]) -> None:
@@ -109,6 +114,13 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path.resolve())
 
 
+def remove_partials(path: Path) -> None:
+    """What a killed run left behind on its way to `path`."""
+    for partial in (path if path.is_dir() else path.resolve().parent).glob(".*.partial"):
+        if path.is_dir() or partial.name.startswith(f".{path.name}."):
+            partial.unlink(missing_ok=True)
+
+
 def make_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -127,7 +139,7 @@ def check_folder(folder: Path) -> None:
 
 def inputs_in(options: dict[str, Any]) -> list[Path]:
     """The files that a record's options may name."""
-    keys = ("data", "task", "parameters", "simulate_in", "fits")
+    keys = ("data", "task", "parameters", "simulate_in", "fits", "patterns")
     return [Path(x) for key in keys for x in np.ravel(options.get(key, [])) if isinstance(x, str)]
 
 
@@ -180,6 +192,13 @@ def write_csv(table: pd.DataFrame, file: IO[bytes]) -> None:
 def _fields(cells: pd.Series) -> pa.Array:
     if pd.api.types.is_bool_dtype(cells) or not pd.api.types.is_numeric_dtype(cells):
         text = pa.array(cells.astype("string"), pa.large_string())
+        formulas = pc.match_substring_regex(text, "^'*[=+@-].")
+        if pc.any(formulas).as_py():
+            # A spreadsheet would compute such a label. Reading takes the apostrophe off again.
+            is_number = pc.match_substring_regex(text, r"^[+-][\d.,]+([eE][+-]?\d+)?$")
+            text = pc.if_else(
+                pc.and_not(formulas, is_number), pc.utf8_replace_slice(text, 0, 0, "'"), text
+            )
         special = pc.match_substring_regex(text, '[",\r\n]')
         if not pc.any(special).as_py():
             return text

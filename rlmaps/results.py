@@ -21,12 +21,16 @@ FIGURE_FORMATS = ("svg", "pdf", "png")
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Result:
-    """`table` is the first of the `tables`. Figures are drawn when first asked for."""
+    """`table` is the first of the `tables`. Figures are drawn when first asked for.
+
+    `files` are in other programs' formats, by their paths within a folder of results.
+    """
 
     tables: dict[str, pd.DataFrame]
     record: dict[str, Any]
     text: str = ""
     draw: Callable[[], dict[str, "Figure"]] = dict
+    files: dict[str, bytes] = dataclasses.field(default_factory=dict)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -58,6 +62,9 @@ class Result:
     def save_folder(self, folder: Path, figures: str = "svg") -> None:
         make_folder(folder)
         files = self._drawn(folder, {name: name for name in self.figures}, figures)
+        for name, content in self.files.items():
+            make_folder((folder / name).parent)
+            files[folder / name] = content
         if self.text:
             files[folder / "summary.txt"] = (self.text + "\n").encode()
         self._write({folder / f"{name}.csv": table for name, table in self.tables.items()}, files)

@@ -33,6 +33,8 @@ def test_the_real_data(real_data):
     assert named("ANOVA F, reaction") == pytest.approx([12.99, 7.58, 1.78], abs=0.005)
     assert named("ANOVA F, hit") == pytest.approx([39.1, 24.0, 8.2], abs=0.05)
     assert named("slope below 0") == [64]
+    assert named("regressors.*, r$") == pytest.approx([-0.604, -0.29, 0.82], abs=0.005)
+    assert max(named("regressors, largest difference")) < 1e-6
     assert "published ranking needs that late value" in result.text
 
 

@@ -20,7 +20,7 @@ from rlmaps.core.space import PerUnit, Space
 from rlmaps.data.table import Table
 from rlmaps.data.trials import Trials
 from rlmaps.errors import DataError, RlmapsError
-from rlmaps.execution.loops import compiled_once
+from rlmaps.execution.loops import CompiledOnce
 from rlmaps.fitting.driver import Estimates, Method
 from rlmaps.fitting.likelihood import Evaluation
 
@@ -28,7 +28,7 @@ Matrices = Float[np.ndarray, "unit free free"]
 
 _SMALLEST_VARIANCE = 1e-4
 _SETTLED = 2e-3
-_evaluate = compiled_once(Episodes.evaluate)
+_evaluate = CompiledOnce(Episodes.evaluate)
 
 
 def empirical_bayes(space: Space, trials: Trials, how: Method, table: Table | None) -> Estimates:

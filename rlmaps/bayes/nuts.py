@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -16,7 +16,8 @@ from rlmaps.bayes.episodes import Episodes
 from rlmaps.bayes.hierarchy import Density, Hierarchy, Pull
 from rlmaps.bayes.metric import Metric
 from rlmaps.errors import DataError
-from rlmaps.execution.loops import compiled_once
+from rlmaps.execution.loops import CompiledOnce
+from rlmaps.execution.resuming import remembered
 
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "diverging", "step_size")
 _BLOCK = 100
@@ -40,7 +41,7 @@ class _Settings(NamedTuple):
     metric: Metric
 
 
-@compiled_once
+@CompiledOnce
 def _advance(
     density: Density, settings: _Settings, position: Array, averaging: Any, seed: Array
 ) -> Any:
@@ -91,6 +92,13 @@ def _advance(
     )
     records = jnp.zeros((_BLOCK + 1, 2 * len(position) + len(STATISTICS)))
     return jax.lax.fori_loop(0, settings.count + 1, transition, (state, averaging, records))[1:]
+
+
+def _block(*arguments: Any) -> Sequence[np.ndarray]:
+    return remembered(
+        lambda: (_advance.digest(*arguments), arguments),
+        lambda: jax.tree.leaves(jax.device_get(_advance(*arguments))),
+    )
 
 
 @dataclasses.dataclass
@@ -187,7 +195,7 @@ class Sampler:
     def _chain(
         self, density: Density, settings: _Settings, count: int, chain: int
     ) -> tuple[np.ndarray, float]:
-        averaging = (
+        averaging: Any = (
             np.float64(0),
             np.float64(0),
             np.float64(0),
@@ -200,8 +208,8 @@ class Sampler:
             seed = np.random.SeedSequence([self.seed, self._calls, chain, start]).generate_state(
                 1, np.uint64
             )[0]
-            averaging, records = jax.device_get(
-                _advance(density, settings._replace(count=size), position, averaging, seed)
+            *averaging, records = _block(
+                density, settings._replace(count=size), position, tuple(averaging), seed
             )
             blocks.append(records[1 : size + 1])
             position = blocks[-1][-1, : len(position)]

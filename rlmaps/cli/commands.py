@@ -6,11 +6,13 @@ from rlmaps.cli import options as o
 
 ARGUMENTS = {
     "MODEL": "a name, a name with parts (delta+lapse), or my_file.py:MyModel",
-    "DATA": "a table, or a BIDS folder",
+    "DATA": "a table, or a folder of tables, BIDS or not",
     "TASK": "a name, a schedule table, or my_file.py:MyTask",
     "SOURCE": "a task; or data, for the subjects' own trials and fitted parameters",
     "FITS": "a table that `rlmaps fit` wrote",
     "FACTOR": "the column of groups or conditions",
+    "TRIALS": "a table with one row for each pattern, such as `latents` writes",
+    "PATTERNS": "an .npz file of arrays by region, or images as in 'betas/{subject}.nii.gz'",
     "PAPER": "ballard2019 or costa2023",
 }
 
@@ -116,6 +118,16 @@ COMMANDS = {
             *o.ON_OWN_TRIALS,
             *_FITTING_DATA,
         ),
+    ),
+    "regressors": Command(
+        "write latents as regressors for imaging; further models give differences from the first",
+        ("MODEL...", "DATA"),
+        (o.FOLDER, *o.REGRESSORS, o.PARAMETERS, *_FITTING_DATA),
+    ),
+    "similarity": Command(
+        "regress the similarity of trials' activity patterns on their stimuli and latents",
+        ("TRIALS", "PATTERNS"),
+        (o.FOLDER, o.FIGURES, *o.SIMILARITY, o.RUNNING[0]),
     ),
     "reproduce": Command(
         "redo a paper's analyses", ("PAPER",), (o.FOLDER, o.FIGURES, o.PAPER_DATA, o.RUNNING[0])

@@ -1,7 +1,9 @@
 """Where a command's results go: checked before the work starts, and written after it."""
 
+import contextlib
 import dataclasses
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +54,19 @@ class Destinations:
             output.check_destination(file, inputs)
         if self.out and self.is_folder:
             output.check_folder(self.out)
+
+    @contextlib.contextmanager
+    def resuming(self) -> Iterator[None]:
+        """Finished work is kept in a hidden folder beside the result, until that is written."""
+        from rlmaps import output, resumable
+
+        out = self.out and self.out.resolve()
+        if out is None or (out.exists() and not (out.is_file() or out.is_dir())) or not out.name:
+            yield
+            return
+        with resumable(out.with_name(f".{out.name}.unfinished")):
+            yield
+        output.remove_partials(out)
 
     def write(self, result: Any) -> None:
         import pandas as pd

@@ -96,11 +96,12 @@ def _execute(given: dict[str, Any]) -> int:
     destinations.check([*arguments, given["config"], *(keywords.get(key) for key in _NAMING_FILES)])
     _keep_compiled_code()
     function = getattr(rlmaps, given["command"])
-    if options.POSTERIOR not in command.options:
-        destinations.write(function(*arguments, **keywords))
-        return 0
-    result = function(*arguments, **keywords, as_tree=True)
-    destinations.write_summary(result)
+    with destinations.resuming():
+        if options.POSTERIOR not in command.options:
+            destinations.write(function(*arguments, **keywords))
+            return 0
+        result = function(*arguments, **keywords, as_tree=True)
+        destinations.write_summary(result)
     return 0 if result.posterior.attrs["converged"] else NOT_CONVERGED
 
 

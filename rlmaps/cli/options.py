@@ -65,6 +65,10 @@ READING = (
     Option(
         "no-feedback", "no_feedback", "EXPR", "trials that are scored but have no outcome", "list"
     ),
+    Option("sheet", "sheet", "NAME", "the sheet to read from a workbook"),
+    Option(
+        "file-names", "file_names", "PATTERN", "what files' names say: '{subject}_day{session}'"
+    ),
     Option("task", "task", "NAME", "the task to read from a BIDS folder"),
 )
 CONSTRAINTS = (
@@ -165,6 +169,35 @@ PLANNING = (
     Option("design", "design", "between|within", "two groups, or two conditions for everyone"),
     Option("studies", "studies", "N", "studies to simulate; 200 by default", convert=int),
     Option("alpha", "alpha", "P", "the level of the test; 0.05 by default", convert=float),
+)
+REGRESSORS = (
+    Option("latent", "latents", "NAME", "a latent to use; prediction_error by default", "grid"),
+    Option("at", "at", "subject|group", "each subject's own parameters, or their median"),
+    Option("onset", "onset", "COLUMN", "the column of onsets in seconds; onset by default"),
+    Option(
+        "duration",
+        "duration",
+        "SECONDS",
+        "of each event; by default its column, or 0",
+        convert=float,
+    ),
+    Option(
+        "centre", "centre", "true|false", "centre within each run; true by default", convert=_truth
+    ),
+    Option("tr", "tr", "SECONDS", "the repetition time, for design matrices", convert=float),
+    Option("scans", "scans", "N", "volumes in each run, for design matrices", convert=int),
+)
+SIMILARITY = (
+    Option("mask", "masks", "REGION=FILE", "a NIfTI mask; its path may hold {subject}", "dict"),
+    Option(
+        "residuals", "residuals", "PATH", "residuals, in the form of PATTERNS, for prewhitening"
+    ),
+    Option("signal", "signals", "COLUMN", "a column whose similarity is a regressor", "grid"),
+    Option("column", "columns", "ROLE=NAME", "the column that plays a role, or none", "dict"),
+    Option("scheme", "scheme", "signs|entries", "what is permuted; subjects' signs by default"),
+    Option("permutations", "permutations", "N", "10,000 by default", convert=int),
+    Option("epoch", "epoch", "", "add the first signal's change over a run", convert=_truth),
+    Option("mixed", "mixed", "", "add the mixed-model version", convert=_truth),
 )
 FACTOR_DATA = Option("data", "data", "FILE", "a table with the subjects and the factor")
 PAPER_DATA = Option("data", "data", "PATH", "real data; without them, subjects are simulated")

@@ -13,6 +13,7 @@ from rlmaps.errors import DataError, listing
 
 MOST_ACTIONS = 100
 MOST_STIMULI = 2_000
+MOST_UNITS = 2_000_000
 MOST_STEPS = 1_000_000
 
 # A column of marks may be left out when it has this value throughout, and then costs nothing.

@@ -9,7 +9,7 @@ import pandas as pd
 
 from rlmaps.core.checks import call, method_name
 from rlmaps.core.model import Model, as_role, response_of
-from rlmaps.core.steps import MOST_STEPS
+from rlmaps.core.steps import MOST_STEPS, MOST_UNITS
 from rlmaps.data import ordering, roles
 from rlmaps.data.encoding import Encoder
 from rlmaps.data.expressions import rows_where
@@ -42,7 +42,7 @@ Data: TypeAlias = Source | Dataset
 
 
 def read(data: Data, **options: Unpack[ReadOptions]) -> Dataset:
-    """Read delimited text, a DataFrame or a BIDS folder.
+    """Read a DataFrame, a text, Excel, Parquet or MATLAB file, or a folder of them, BIDS or not.
 
     Args:
         columns: the column that plays each role, or None for no column.
@@ -55,6 +55,8 @@ def read(data: Data, **options: Unpack[ReadOptions]) -> Dataset:
         unscored: conditions for trials that teach but add no likelihood.
         no_feedback: conditions for trials that are scored but have no outcome to learn from.
         task: the task to read from a BIDS folder.
+        sheet: the sheet to read from a workbook that has several.
+        file_names: what the names of a folder's files say, as in "{subject}_day{session}".
     """
     Reading.of(options)
     if isinstance(data, Dataset):
@@ -62,7 +64,7 @@ def read(data: Data, **options: Unpack[ReadOptions]) -> Dataset:
         for name, value in options.items():
             merged[name] = {**merged.get(name, {}), **value} if isinstance(value, dict) else value
         return dataclasses.replace(data, options=merged)
-    table = load(data, options.get("task"))
+    table = load(data, options.get("task"), options.get("sheet"), options.get("file_names"))
     return Dataset(table, options, None if isinstance(data, pd.DataFrame) else Path(data))
 
 
@@ -122,6 +124,11 @@ def _prepare(model: Model, trials: Trials) -> Trials:
 
 def _refuse_long(order: Order) -> None:
     lengths = np.diff(order.starts)
+    if len(lengths) > MOST_UNITS:
+        raise DataError(
+            f"That makes {len(lengths):,} sets of parameters, and the limit is {MOST_UNITS:,}. "
+            "Check --column subject=NAME and --by."
+        )
     if lengths.max() > MOST_STEPS:
         raise DataError(
             f"Subject {order.labels.iloc[lengths.argmax(), 0]} has {lengths.max():,} trials, and "

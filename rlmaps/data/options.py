@@ -19,6 +19,8 @@ class TableOptions(TypedDict, total=False):
     where: Names
     unscored: Names
     no_feedback: Names
+    sheet: str
+    file_names: str
 
 
 class ReadOptions(TableOptions, total=False):

@@ -180,7 +180,8 @@ class _Timeline:
                 "this subject's rows continue here after other rows, and no column "
                 f"gives the order of trials. {advice}",
             )
-            for block in self.blocks:
+            files = [] if self.sessions else self.table.matching(["source_file"])
+            for block in (*self.blocks, *files):
                 if (changes(self.table.labels(block)[0]) & ~changes(group)).any():
                     raise DataError(
                         f"The table has a '{block}' column and no trial numbers, so it does not "
@@ -230,7 +231,9 @@ class _Timeline:
         )
         frame = self.table.frame
         telling = []
-        for column in frame.columns[~frame.columns.duplicated(keep=False)]:
+        for column in frame.columns[~frame.columns.duplicated(keep=False)].drop(
+            list(self.table.lacking), errors="ignore"
+        ):
             cells = self.table.cells(column)
             one, other = (
                 cells.iloc[rows[at[:200] - back]].astype(str).to_numpy() for back in (1, 0)

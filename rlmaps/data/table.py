@@ -45,12 +45,14 @@ class Table:
         locate: the place, for messages, of a row of the whole frame.
         kept: the rows of the whole frame that this table consists of, or None for all.
         decimal_comma: commas do not separate the fields, so they may be decimal marks.
+        lacking: for a column that some of a folder's files lack, one of those files.
     """
 
     frame: pd.DataFrame
     locate: Callable[[int], str]
     kept: Codes | None = None
     decimal_comma: bool = False
+    lacking: dict[Any, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of_frame(cls, frame: pd.DataFrame) -> "Table":
@@ -92,6 +94,11 @@ class Table:
         return found[0]
 
     def cells(self, column: Any) -> pd.Series:
+        if column in self.lacking:
+            raise DataError(
+                f"{self.lacking[column]} has no column '{column}', as other files do. Add it, or "
+                "move the file away."
+            )
         cells = self.frame[column]
         if isinstance(cells, pd.DataFrame):
             raise DataError(f"The table has two columns named '{column}'. Rename one of them.")

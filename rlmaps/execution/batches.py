@@ -6,10 +6,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Float
 
 from rlmaps.core.parameter_map import ParameterMap
 from rlmaps.core.scans import step_log_likelihoods
+from rlmaps.core.space import Space
 from rlmaps.core.steps import Steps
 from rlmaps.data.trials import Trials, Units
 from rlmaps.execution.chunks import power_of_two, run_chunks, thread_count
@@ -63,6 +65,14 @@ def over_steps(
                 columns[name] = np.full((trials.starts[-1], *values.shape[1:]), blank, values.dtype)
             columns[name][trials.steps_of(units)] = values
     return columns
+
+
+def idle_parameters(function: Callable[..., Any], space: Space, trials: Trials) -> list[str]:
+    """The free parameters that never reach the result of `function(model, steps)`."""
+    steps, names = jax.tree.map(lambda x: x[0], trials.padded(np.arange(1), 1)), space.build.names
+    traced = jax.make_jaxpr(lambda values: function(space.build(values), steps))([1.0] * len(names))
+    _, used = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals))
+    return [name for name, on in zip(names, used, strict=True) if not on and name in space.free]
 
 
 def step_logliks(

@@ -5,6 +5,7 @@ takes up to ten times as long as the arithmetic. It spares only the tiniest loop
 with the attribute that is set here. Results are the same without it.
 """
 
+import hashlib
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -24,23 +25,32 @@ _CPU_OPTIONS = {
 }
 
 
-def compiled_once(function: Callable[..., Any]) -> Callable[..., Any]:
+class CompiledOnce:
     """`jax.jit` for an outermost call. Threads that bring new shapes share one compilation."""
-    programs: dict[Any, Any] = {}
-    compiling = threading.Lock()
 
-    def call(*arguments: Any) -> Any:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._lock = function, threading.Lock()
+        self._programs: dict[Any, Any] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._program(arguments)[0](*arguments)
+
+    def digest(self, *arguments: Any) -> str:
+        """A hash of the program for such arguments, and so of all the code that went into it."""
+        return self._program(arguments)[1]
+
+    def _program(self, arguments: Any) -> tuple[Any, str]:
         leaves, structure = jax.tree.flatten(arguments)
         key = structure, tuple((np.shape(x), getattr(x, "dtype", type(x))) for x in leaves)
-        with compiling:
-            if key not in programs:
+        with self._lock:
+            if key not in self._programs:
                 options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
-                programs[key] = (
-                    jax.jit(function, compiler_options=options).lower(*arguments).compile()
+                lowered = jax.jit(self._function, compiler_options=options).lower(*arguments)
+                self._programs[key] = (
+                    lowered.compile(),
+                    hashlib.sha256(lowered.as_text().encode()).hexdigest(),
                 )
-        return programs[key](*arguments)
-
-    return call
+        return self._programs[key]
 
 
 def fused_loop(

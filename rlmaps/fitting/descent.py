@@ -17,7 +17,7 @@ from jaxtyping import Array, Float
 
 from rlmaps.core.parameter_map import ParameterMap
 from rlmaps.execution.lanes import LaneFunction
-from rlmaps.execution.loops import compiled_once, fused_loop
+from rlmaps.execution.loops import CompiledOnce, fused_loop
 from rlmaps.fitting.likelihood import Evaluation, Likelihood
 from rlmaps.fitting.priors import Prior
 from rlmaps.fitting.stepper import DONE, RUNNING, Best, Goal, Lane, Stepper
@@ -57,7 +57,7 @@ class Descent:
         self.at: Lane = jax.tree.unflatten(structure, places)
         self.width = int(ends[-1])
         self.block = 128 if jax.default_backend() == "cpu" else 8192
-        self._advance_blocks = compiled_once(self.advance_blocks)
+        self._advance_blocks = CompiledOnce(self.advance_blocks)
 
     def advance(
         self, rows: Rows, columns: dict[str, Array], steps: int, tolerance: float, single: bool
@@ -75,6 +75,11 @@ class Descent:
             result = self._advance_blocks(part, columns, settings)
             rows[start : start + count] = np.asarray(result)[:count]
         return rows
+
+    def digest(self, columns: dict[str, Array]) -> str:
+        return self._advance_blocks.digest(
+            np.empty((_BLOCKS * self.block, self.width)), columns, np.zeros(4)
+        )
 
     def advance_blocks(self, rows: Array, columns: dict[str, Array], settings: Array) -> Array:
         blocks, steps, tolerance, single = settings

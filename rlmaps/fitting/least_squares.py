@@ -5,12 +5,9 @@ sandwich estimates, and noise levels and `loglik` come from the unweighted likel
 """
 
 import dataclasses
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, PRNGKeyArray
 
 from rlmaps.core import transition
@@ -24,6 +21,7 @@ from rlmaps.core.space import Space
 from rlmaps.core.steps import Step
 from rlmaps.data.trials import Trials, Units
 from rlmaps.errors import RlmapsError
+from rlmaps.execution.batches import idle_parameters
 from rlmaps.fitting.driver import Estimates, Method, plan, run
 from rlmaps.fitting.search import Optima
 
@@ -72,7 +70,7 @@ def least_squares(space: Space, trials: Trials, how: Method) -> Estimates:
         observed=observed, scaled_weight=weights * trials.per_step(factor)
     )
 
-    noises = _noises(space, trials)
+    noises = idle_parameters(expected_responses, space, trials)
     wrapped = ParameterMap(_Squares(space.build.model), trials.design)
     of_means = space.holding(noises, wrapped)
     search = plan(of_means, weighted, how)
@@ -105,18 +103,3 @@ def least_squares(space: Space, trials: Trials, how: Method) -> Estimates:
         ),
         extra={"loss": -2 * means.loglik / factor / total},
     )
-
-
-def _noises(space: Space, trials: Trials) -> list[str]:
-    """The free parameters that never reach the mean."""
-    steps = jax.tree.map(lambda x: x[0], trials.padded(np.arange(1), 1))
-
-    def means(values: list[Any]) -> Any:
-        return expected_responses(space.build(values), steps)
-
-    _, used = dce_jaxpr(jax.make_jaxpr(means)([1.0] * len(space.build.names)).jaxpr, [True])
-    return [
-        name
-        for name, on in zip(space.build.names, used, strict=True)
-        if not on and name in space.free
-    ]

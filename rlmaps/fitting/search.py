@@ -5,7 +5,7 @@ convergence. All that uses a float32 likelihood. The best is then polished in fl
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float
 from rlmaps.core.space import PerUnit, Ranges
 from rlmaps.data.trials import Trials, Units
 from rlmaps.execution.chunks import power_of_two
+from rlmaps.execution.resuming import remembered
 from rlmaps.fitting.descent import Descent, Rows
 from rlmaps.fitting.starts import followers, scatter, scouting_steps, scouts_per_start
 from rlmaps.fitting.stepper import DONE, RUNNING, STALLED
@@ -59,7 +60,29 @@ class Search:
     guesses: Float[np.ndarray, "unit guess free"] | None = None
 
     def __call__(self, units: Units) -> Optima:
-        at, columns = self.descent.at, self._columns(units)
+        columns = self._columns(units)
+
+        def inputs() -> Any:
+            given = [
+                *vars(self.ranges).values(),
+                self.coefficients,
+                self.trials.lengths,
+                self.guesses,
+            ]
+            own = [x[units] for x in given if x is not None]
+            return (
+                self.descent.digest(columns),
+                columns,
+                own,
+                self.starts,
+                self.seed,
+                self.max_iterations,
+            )
+
+        return Optima(*remembered(inputs, lambda: self._search(units, columns)))
+
+    def _search(self, units: Units, columns: Columns) -> Optima:
+        at = self.descent.at
         found = [self._from_scouts(units, columns)] if self.starts else []
         if self.guesses is not None:
             found.append(self._from_guesses(self.guesses[units], units, columns))

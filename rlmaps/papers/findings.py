@@ -49,6 +49,10 @@ class Findings:
             (quantity, paper, float(ours), "simulated subjects" if self.simulated else verdict)
         )
 
+    def simulation(self, quantity: str, ours: Any, paper: Any = None) -> None:
+        """A number from a part that is simulated even when the rest has real data."""
+        self.rows.append((quantity, paper, float(ours), "simulated regions"))
+
     def figure(self, name: str, draw: Callable[..., Any], *arguments: Any) -> None:
         self.drawings[name] = functools.partial(draw, *arguments)
 

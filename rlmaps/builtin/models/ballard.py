@@ -117,7 +117,8 @@ class ValueModel(ReactionTimeModel):
 
     def latents(self, values: Values, step: Step) -> Mapping[str, Array]:
         value = self.value(values, step)
-        return {"value": value, "prediction_error": step.reward - value}
+        updated = self.value(self.update(values, step), step)
+        return {"value": value, "prediction_error": step.reward - value, "updated_value": updated}
 
 
 def _row(table: np.ndarray, step: Step) -> Values:

@@ -2,7 +2,7 @@
 
 import os
 
-from rlmaps.papers.ballard import behaviour, events
+from rlmaps.papers.ballard import behaviour, brain, events
 from rlmaps.papers.findings import Findings
 
 
@@ -25,9 +25,11 @@ def run(data: str | os.PathLike[str] | None, seed: int) -> Findings:
             f"({', '.join(clocked) or 'none here'}), so the models are compared with and without "
             "them. False alarms are not in these files."
         )
-    behaviour.analyse(trials, found)
+    latents = behaviour.analyse(trials, found)
     found.paragraphs.append(
         "On the real data the published ranking needs that late value: it does not follow from the "
         "paper's equations. The `feature` model of rlmaps follows the equations."
     )
+    brain.regressors(trials, found)
+    brain.patterns(latents, found, seed)
     return found

@@ -1,0 +1,1 @@
+"""From a fitted model to neural data: regressors, regressions and pattern similarity."""
