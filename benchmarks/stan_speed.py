@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -22,8 +23,13 @@ from scipy.special import expit
 
 import rlmaps as rl
 from benchmarks.calibration import LINKS
-from benchmarks.measure import Targets, machine
+from benchmarks.measure import Targets, cpu_seconds, machine
+from rlmaps.bayes.hierarchy import Density
+from rlmaps.bayes.population import Structure
+from rlmaps.bayes.sample import population_of
 from rlmaps.execution.chunks import thread_count
+from rlmaps.execution.loops import CompiledOnce
+from rlmaps.fitting.fit import Problem
 
 PROGRAMS = {"per_trial": [], "tuned": ["STANCFLAGS=--O1", "STAN_NO_RANGE_CHECKS=true"]}
 
@@ -136,25 +142,31 @@ def race(folder: Path, subjects: int, trials: int, draws: int, targets: Targets)
     return results["Stan, per trial"][0]
 
 
+def gradient(subjects: int) -> None:
+    """Prints the CPU time of the posterior's gradient, and the peak memory."""
+    table = rl.simulate("delta", "reversal", subjects=subjects, trials=100, quiet=True)
+    population = population_of(Problem.of("delta", rl.read(table), {}), Structure())
+    hierarchy, program = population.hierarchy, CompiledOnce(jax.grad(lambda x, density: density(x)))
+    with jax.enable_x64(True):
+        density = Density(hierarchy, population.episodes(), hierarchy.no_pulls(), 1.0)
+        given = jax.device_put((np.zeros(sum(hierarchy.sizes)), density))
+        program(*given)
+        seconds, _ = cpu_seconds(lambda: [program(*given).block_until_ready() for _ in range(500)])
+    status = Path("/proc/self/status").read_text()
+    print(seconds / 500, int(status.split("VmHWM:")[1].split()[0]) / 1e3)
+
+
 def growth(targets: Targets) -> None:
     """Each size runs in a process of its own, which has its own peak of memory."""
-    code = (
-        "import resource, sys, time, rlmaps as rl\n"
-        "table = rl.simulate('delta', 'reversal', subjects=int(sys.argv[1]), trials=100, "
-        "quiet=True)\nseconds, steps = [], []\nfor draws in (8, 8, 108):\n    start = "
-        "time.process_time()\n    tree = rl.sample('delta', table, chains=2, warmup=80, "
-        "draws=draws, retries=0, as_tree=True, quiet=True)\n    "
-        "seconds.append(time.process_time() - start), "
-        "steps.append(float(tree.sample_stats.n_steps.sum()))\nprint((seconds[2] - seconds[1]) / "
-        "(steps[2] - steps[1]), resource.getrusage(0).ru_maxrss / 1e3)"
-    )
     found = {}
     print(
         "\n| Subjects × 100 trials | CPU time per gradient, µs | Peak memory, MB |\n|---|---|---|"
     )
     for subjects in (200, 2000):
         output = subprocess.run(
-            [sys.executable, "-c", code, str(subjects)], check=True, capture_output=True
+            [sys.executable, "-m", "benchmarks.stan_speed", "--gradient", str(subjects)],
+            check=True,
+            capture_output=True,
         ).stdout
         found[subjects] = seconds, memory = np.array(output.split(), float)
         print(f"| {subjects:,} | {seconds * 1e6:,.0f} | {memory:,.0f} |")
@@ -173,7 +185,10 @@ def main() -> None:
         default=150,
         help="Stan's warm-up and draws on the large table; below 1000 it runs two chains",
     )
+    parser.add_argument("--gradient", type=int, help="only time the gradient, for so many subjects")
     given, targets = parser.parse_args(), Targets()
+    if given.gradient:
+        return gradient(given.gradient)
     print(
         machine(),
         "\n\n| Data | Sampler | Seconds | Smallest bulk ESS | Per second | rlmaps is faster by |\n"

@@ -18,6 +18,7 @@ _HOMES = {
     "bayes.pieces": ("likelihood",),
     "bayes.sample": ("sample",),
     "bayes.summary": ("summarise",),
+    "builtin.tasks.sequences": ("Tabular",),
     "catalogue": ("model", "task"),
     "core.model": ("Model", "Role"),
     "core.parameters": ("Scalar", "in_rewards", "parameter", "per_reward"),
@@ -58,6 +59,7 @@ if TYPE_CHECKING:
     from rlmaps.bayes.pieces import likelihood
     from rlmaps.bayes.sample import sample
     from rlmaps.bayes.summary import summarise
+    from rlmaps.builtin.tasks.sequences import Tabular
     from rlmaps.catalogue import model, task
     from rlmaps.core.model import Model, Role
     from rlmaps.core.parameters import Scalar, in_rewards, parameter, per_reward

@@ -67,7 +67,7 @@ def find_model(given: ModelLike) -> Model:
         raise RlmapsError(
             f"Parts such as '{added[0]}' change choices, which {first} does not make."
         )
-    combined = WithParts(base, tuple(_named(name, PARTS, Part) for name in added))  # type: ignore[type-abstract]
+    combined = WithParts(base, tuple(_named(name, PARTS, Part) for name in added))
     declarations(combined)
     return combined
 
@@ -171,8 +171,10 @@ def _from_file(name: str, kind: type) -> Any:
     path, attribute = file_of(name), name.rpartition(".py")[2].removeprefix(":")
     try:
         module = _run(str(path.resolve()), path.read_bytes())
-    except OSError as error:
-        raise RlmapsError(f"Cannot read {path}: {error.strerror}.") from error
+    except RlmapsError:
+        raise
+    except (OSError, ValueError) as error:
+        raise RlmapsError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
     if not hasattr(module, attribute):
         own = [
             key

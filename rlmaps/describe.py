@@ -8,6 +8,7 @@ from typing import Any
 import equinox as eqx
 
 from rlmaps.builtin.models import MODELS, PARTS
+from rlmaps.builtin.presets import PRESETS
 from rlmaps.builtin.tasks import TASKS
 from rlmaps.builtin.tasks.schedule import Schedule
 from rlmaps.catalogue import ModelLike, TaskLike, find_model, find_task, name_of
@@ -34,7 +35,7 @@ def models(model: ModelLike | None = None) -> Text:
             + _aligned([[name, about] for name, (_, about) in PARTS.items()]),
             "Your own model is my_file.py:MyModel. `rlmaps models NAME` describes one.",
         )
-    if isinstance(model, str) and model in PARTS:
+    if isinstance(model, str) and model in PARTS.keys() - MODELS.keys():
         return _page(model, *_docs(PARTS[model][0]), _parameters(PARTS[model][0]))
     found = find_model(model)
     columns = [
@@ -55,7 +56,15 @@ def models(model: ModelLike | None = None) -> Text:
         _parameters(found),
         "Columns\n" + _aligned([[column] for column in columns]),
         f"Learning {sessions} sessions.",
+        f"Its usual task is {usual_task(model)}."
+        if isinstance(model, str) and model in PRESETS
+        else "",
     )
+
+
+def usual_task(name: str) -> str:
+    task, settings = PRESETS[name]
+    return " --set ".join([task, *(f"{key}={value}" for key, value in settings.items())])
 
 
 def tasks(task: TaskLike | None = None) -> Text:

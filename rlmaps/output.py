@@ -5,7 +5,7 @@ import json
 import os
 import platform
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -30,7 +30,7 @@ def record_of(
     command: str,
     options: dict[str, Any],
     trials: "Trials | None" = None,
-    response: str | None = None,
+    responses: Sequence[str] = (),
 ) -> dict[str, Any]:
     versions = {name: metadata.version(name) for name in ("jax", "numpy", "optax", "pandas")}
     record: dict[str, Any] = {
@@ -41,8 +41,11 @@ def record_of(
     }
     if trials is not None:
         record["data"] = {"sha256": trials.digest(), "understood": trials.understood}
-        if response is not None:
-            record["data"] |= {"response": response, "scored": trials.fingerprints(response)}
+        if responses:
+            record["data"] |= {
+                "response": " and ".join(responses),
+                "scored": trials.fingerprints(responses[0]),
+            }
     return _plain(record)
 
 

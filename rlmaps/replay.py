@@ -6,10 +6,10 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from rlmaps.catalogue import ModelLike, find_model, name_of
+from rlmaps.catalogue import ModelLike, name_of
 from rlmaps.core.scans import step_latents
 from rlmaps.core.steps import Steps
-from rlmaps.data.dataset import Data, read, trials_for
+from rlmaps.data.dataset import Data, read
 from rlmaps.data.frames import decoded, one_column_each
 from rlmaps.data.options import ReadOptions
 from rlmaps.data.parameter_table import read_parameters
@@ -35,7 +35,7 @@ def steps(
     >>> jax.vmap(rl.log_likelihood, (None, 0))(model, batch).shape
     (5,)
     """
-    trials = trials_for(find_model(model), read(data, **reading))
+    trials = Problem.of(model, read(data, **reading), {}).trials
     units = trials.usable
     return trials.padded(units, trials.lengths[units].max(initial=0)), trials.labels.iloc[units]
 
@@ -48,8 +48,8 @@ def prepared(
     Args:
         keep: other columns to carry along, as they were read.
     """
-    found, dataset = find_model(model), read(data, **reading)
-    trials, table = trials_for(found, dataset), dataset.table
+    problem = Problem.of(model, read(data, **reading), {})
+    found, trials, table = problem.model, problem.trials, problem.dataset.table
     labels = trials.labels.set_axis(["subject", *trials.labels.columns[1:]], axis=1)
     columns = {name: trials.per_step(cells.to_numpy()) for name, cells in labels.items()}
     for name in keep:
@@ -91,7 +91,7 @@ def latents(
         found = over_steps(
             step_latents, problem.space.build, trials, coefficients, how.threads, how.quiet
         )
-    frame = dataset.frame
+    frame = problem.dataset.frame
     if not found:
         raise DataError(
             f"No subject has latents: {listing(set(trials.refusals.values())) or 'no parameters'}."

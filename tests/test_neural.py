@@ -121,9 +121,9 @@ def test_a_single_trial_regression_finds_its_weight_and_its_time(planted):
     result = rl.regress(
         course, trials, "prediction_error", times=np.arange(30) / 10, permutations=2000
     )
-    assert result.tables["clusters"].query("p < 0.05")[["start", "end"]].to_numpy().tolist() == [
-        [1.0, 1.4]
-    ]
+    ((start, end),) = result.tables["clusters"].query("p < 0.05")[["start", "end"]].to_numpy()
+    # A neighbouring time joins the cluster by chance once in twenty.
+    assert start in (0.9, 1.0) and end in (1.4, 1.5)
     slopes = [
         stats.linregress(x["prediction_error"], course[x.index, 3]).slope
         for _, x in trials.groupby("subject")

@@ -33,7 +33,17 @@ def usual_curves(real: pd.DataFrame, response: str, cues: list[str]) -> dict[str
             f"by_{cue}": Curve(functools.partial(_by_cue, cue=cue, of=response), cue, response)
             for cue in cues
         }
+    if "state" in cues and "step" in real:
+        return {
+            "stay": Curve(
+                functools.partial(_two_step, win=real["reward"].mean()),
+                "last trial",
+                "P(same first choice)",
+            )
+        }
     curves = {}
+    if "rt" in real:
+        curves["rt"] = Curve(functools.partial(over_time, of="rt"), "trial", "reaction time")
     if "best" in real:
         curves["learning"] = Curve(
             functools.partial(over_time, of="correct"), "trial", "P(better action)"
@@ -122,6 +132,30 @@ def _by_cue(trials: pd.DataFrame, cue: str, of: str) -> pd.Series:
 
 def _stay(trials: pd.DataFrame, win: float) -> pd.Series:
     return _after(trials, _earlier(trials), win)
+
+
+def _two_step(trials: pd.DataFrame, win: float) -> pd.Series:
+    """Repeats of the first choice, by the last trial's outcome and transition."""
+    choice, state, reward = (
+        _codes(trials, "choice"),
+        _codes(trials, "state"),
+        trials["reward"].to_numpy(),
+    )
+    then = np.arange(len(trials)) - 2
+    follows = (
+        (state == 0)
+        & (state[then] == 0)
+        & (trials["run"].to_numpy()[then] == trials["run"])
+        & (then >= 0)
+    )
+    level = 2 * (reward[then + 1] <= win) + (state[then + 1] != choice[then] + 1)
+    level = np.where(follows & ~np.isnan(reward[then + 1]), level, -1)
+    return mean_by(
+        trials,
+        level,
+        _repeats(trials, then),
+        ["win, common", "win, rare", "loss, common", "loss, rare"],
+    )
 
 
 def _history(trials: pd.DataFrame, win: float) -> pd.Series:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from rlmaps.catalogue import ModelLike, find_model, name_of
-from rlmaps.core.model import response_of
+from rlmaps.core.model import response_of, responses_of
 from rlmaps.core.parameters import declarations
 from rlmaps.core.space import Constraints
 from rlmaps.data.dataset import Data, read
@@ -72,7 +72,9 @@ def problems_for(
 ) -> list[Problem]:
     if not models:
         raise RlmapsError("Name at least one model.")
-    responses = {name: response_of(find_model(model)) for name, model in models.items()}
+    responses = {
+        name: " and ".join(responses_of(find_model(model))) for name, model in models.items()
+    }
     refuse_other_responses(responses)
     dataset = read(data, **reading)
     problems = [

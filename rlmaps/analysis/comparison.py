@@ -166,7 +166,8 @@ def compare_fits(fits: Sequence[Any], settings: dict[str, Any]) -> Result:
     each_subject = pd.concat([_summed(each, subjects) for each in scores], ignore_index=True)
     each_subject = each_subject.dropna(axis=1)
     table = _totals(each_subject, settings["evidence"])
-    origin = fits[0].options if isinstance(fits[0], Fit) else {"fits": list(map(os.fspath, fits))}
+    origin = fits[0].options if isinstance(fits[0], Fit) else {}
+    origin["fits"] = [os.fspath(fit) for fit in fits if not isinstance(fit, Fit)]
     options = origin | settings | {"model": [each.name for each in scores], "left_out": left_out}
     return Result(
         {"comparison": table, "subjects": each_subject},

@@ -12,10 +12,10 @@ import pandas as pd
 from rlmaps.analysis import candidates
 from rlmaps.analysis.candidates import Models
 from rlmaps.catalogue import TaskLike, find_model, is_task
-from rlmaps.core.model import Model, as_role, response_of
+from rlmaps.core.model import Model, as_role, responses_of
 from rlmaps.core.parameter_map import ParameterMap
 from rlmaps.core.space import Constraints, Space
-from rlmaps.data.dataset import Data, Dataset, read
+from rlmaps.data.dataset import Data, Dataset, laid_out, read
 from rlmaps.data.options import ReadOptions
 from rlmaps.data.parameter_table import TRUE, read_parameters
 from rlmaps.data.roles import SYNONYMS
@@ -119,10 +119,18 @@ def _as_data(source: Any, model: Model, reading: ReadOptions) -> Dataset | None:
         return None
     dataset, response = read(source, **reading), as_role(model.response)
     roles = [name for name in (response.name, response.source) if name]
-    names = [*roles, *(synonym for role in roles for synonym in SYNONYMS.get(role, ()))]
+    names = [
+        *roles,
+        *response.synonyms,
+        *(synonym for role in roles for synonym in SYNONYMS.get(role, ())),
+    ]
     stated = dataset.options.get("columns", {}).keys() & set(roles)
     is_schedule = not isinstance(source, Dataset) and not (dataset.path or Path("-")).is_dir()
-    return None if is_schedule and not stated and not dataset.table.matching(names) else dataset
+    return (
+        None
+        if is_schedule and not stated and not laid_out(model, dataset).table.matching(names)
+        else dataset
+    )
 
 
 def _in_task(
@@ -134,7 +142,9 @@ def _in_task(
     how: Method,
 ) -> list[Generator]:
     found = {name: find_model(model) for name, model in models.items()}
-    candidates.refuse_other_responses({name: response_of(model) for name, model in found.items()})
+    candidates.refuse_other_responses(
+        {name: " and ".join(responses_of(model)) for name, model in found.items()}
+    )
     if len({(m.learns_without_response, m.learns_across_sessions) for m in found.values()}) > 1:
         raise RlmapsError(
             "These models differ in which trials teach them. Recover them one by one."

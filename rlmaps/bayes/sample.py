@@ -12,7 +12,7 @@ import numpy as np
 from rlmaps.bayes.population import Population, Structure
 from rlmaps.bayes.posterior import Effort, Posterior, sample_population
 from rlmaps.catalogue import ModelLike
-from rlmaps.core.model import response_of
+from rlmaps.core.model import response_of, responses_of
 from rlmaps.core.rollout import predicted_responses
 from rlmaps.core.scans import step_latents
 from rlmaps.core.space import Constraints
@@ -128,7 +128,7 @@ def tree_of(problem: Problem, posterior: Posterior, effort: Effort) -> "xr.DataT
 
     population, response = posterior.population, response_of(problem.model)
     options = problem.options | vars(population.structure) | dataclasses.asdict(effort)
-    record = record_of("sample", options, problem.trials, response) | {
+    record = record_of("sample", options, problem.trials, responses_of(problem.model)) | {
         "units": population.trials.labels.astype(object).to_dict("list"),
         "free": problem.space.free,
         "fixed": {

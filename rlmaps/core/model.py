@@ -13,6 +13,7 @@ from rlmaps.core.steps import Design, Step
 from rlmaps.errors import unknown
 
 if TYPE_CHECKING:
+    from rlmaps.data.table import Table
     from rlmaps.data.trials import Trials
 
 State = Any
@@ -28,6 +29,7 @@ class Role:
         source: the role that is read in its place when the table lacks it, for `prepare` to
             derive it from.
         may_be_empty: an empty cell is no mistake, and the model sees it as -1.
+        synonyms: other names for its column.
     """
 
     name: str
@@ -35,6 +37,7 @@ class Role:
     labels: tuple[str, ...] = ()
     source: str | None = None
     may_be_empty: bool = False
+    synonyms: tuple[str, ...] = ()
 
 
 Roles = tuple[str | Role, ...]
@@ -56,6 +59,9 @@ class Model(eqx.Module):
     response: ClassVar[str | Role] = "choice"
     outcomes: ClassVar[Roles] = ("reward",)
     order: ClassVar[tuple[str, ...]] = ()
+    is_timed: ClassVar[bool] = False
+    keeps_values: ClassVar[bool] = False
+    outcomes_may_lack: ClassVar[bool] = False
     learns_without_response: ClassVar[bool] = False
     learns_across_sessions: ClassVar[bool] = False
 
@@ -79,6 +85,10 @@ class Model(eqx.Module):
         """Named quantities of this step, from the state before its outcome."""
         return {}
 
+    def tabulate(self, table: "Table") -> "Table":
+        """Bring another layout of a table into the model's own, before any role is sought."""
+        return table
+
     def prepare(self, trials: "Trials") -> "Trials":
         """Derive columns or leave subjects out, once, with NumPy."""
         return trials
@@ -93,6 +103,11 @@ class Model(eqx.Module):
 
 def response_of(model: Model) -> str:
     return as_role(model.response).name
+
+
+def responses_of(model: Model) -> list[str]:
+    """The columns that `predict` describes together."""
+    return [response_of(model), *["rt"] * model.is_timed]
 
 
 def outcomes_of(model: Model) -> list[str]:

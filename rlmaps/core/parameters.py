@@ -37,6 +37,7 @@ class Parameter:
     unit: Callable[[Summary], Any] | None
     entries: Callable[[Design], Sequence[Any]] | None
     about: str
+    has_corners: bool
 
 
 def parameter(
@@ -50,6 +51,7 @@ def parameter(
     unit: Callable[[Summary], Any] | None = None,
     entries: Callable[[Design], Sequence[Any]] | None = None,
     about: str = "",
+    has_corners: bool = False,
 ) -> Any:
     """Declare a field of a model as a parameter that lies between `low` and `high`.
 
@@ -63,13 +65,16 @@ def parameter(
             `prior` are multiples of it.
         entries: makes it a vector, with one entry for each label that this function returns.
         about: a line for `rlmaps models`.
+        has_corners: the likelihood bends at its whole values, so the nearest is tried exactly.
     """
     if not low < high:
         raise ModelError(f"A parameter's bounds must rise, but they are {low} and {high}.")
     start, end = typical or typical_range(low, high)
     if not low <= start < end <= high or math.isinf(end - start):
         raise ModelError(f"typical={typical} must be a finite range between {low} and {high}.")
-    declared = Parameter(low, high, (start, end), search, prior, fixed, unit, entries, about)
+    declared = Parameter(
+        low, high, (start, end), search, prior, fixed, unit, entries, about, has_corners
+    )
     return eqx.field(default=fixed, metadata={"parameter": declared})
 
 

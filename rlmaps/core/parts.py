@@ -1,33 +1,54 @@
 """Parts: additions, such as a lapse rate, that combine with any model of choices."""
 
-import abc
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from rlmaps.core import transition
 from rlmaps.core.checks import call, conform
-from rlmaps.core.model import Model, State
+from rlmaps.core.model import Model, Roles, State
 from rlmaps.core.responses import Choice
 from rlmaps.core.steps import Design, Step
 from rlmaps.errors import ModelError
 
 if TYPE_CHECKING:
+    from rlmaps.data.table import Table
     from rlmaps.data.trials import Trials
 
 
 class Part(eqx.Module):
-    """A change to a model's choice, with its own parameters and state."""
+    """A change to a model's choices or learning, with its own parameters and state.
 
-    mixes_probabilities: ClassVar[bool] = False
+    Parts `adjust` a choice in the order of their `stage`: logits, then probabilities, then times.
+    `excludes` names the classes of parts or models from which it could not be told apart.
+    """
+
+    stage: ClassVar[int] = 0
+    outcomes: ClassVar[tuple[str, ...]] = ()
+    is_timed: ClassVar[bool] = False
+    needs_values: ClassVar[bool] = False
+    excludes: ClassVar[tuple[str, ...]] = ()
 
     def init(self, design: Design) -> State:
         return ()
 
-    @abc.abstractmethod
-    def adjust(self, choice: Choice, state: State, step: Step) -> Choice: ...
+    def adjust(self, choice: Choice, state: State, step: Step) -> Choice:
+        return choice
+
+    def perceive(self, reward: Array) -> Array:
+        """The reward as the model learns from it."""
+        return reward
+
+    def revise(self, unchosen: Array, step: Step) -> Array:
+        """The stimulus's values after an update. Only those on offer and not chosen are taken."""
+        return unchosen
+
+    def prepare(self, trials: "Trials") -> "Trials":
+        return trials
 
     def remember(self, state: State, step: Step) -> State:
         return state
@@ -46,6 +67,7 @@ class Wrapper(Model):
     response = _from_base("response")
     outcomes = _from_base("outcomes")
     order = _from_base("order")
+    outcomes_may_lack = _from_base("outcomes_may_lack")
     learns_without_response = _from_base("learns_without_response")
     learns_across_sessions = _from_base("learns_across_sessions")
 
@@ -58,6 +80,9 @@ class Wrapper(Model):
     def remember(self, state: State, step: Step) -> State:
         return _checked(self.base, "remember", state, step)
 
+    def tabulate(self, table: "Table") -> "Table":
+        return call(self.base, "tabulate", table)
+
     def prepare(self, trials: "Trials") -> "Trials":
         return call(self.base, "prepare", trials)
 
@@ -66,8 +91,46 @@ class WithParts(Wrapper):
     """A model and its parts. Parts that shift logits act first, in whatever order they came."""
 
     parts: tuple[Part, ...] = eqx.field(
-        converter=lambda parts: tuple(sorted(parts, key=lambda part: part.mixes_probabilities))
+        converter=lambda parts: tuple(sorted(parts, key=lambda part: part.stage))
     )
+
+    def __check_init__(self) -> None:
+        for part in self.parts:
+            name = type(part).__name__
+            if part.needs_values and not self.base.keeps_values:
+                raise ModelError(
+                    f"{name} changes the values of actions, which {type(self.base).__name__} does "
+                    "not keep as a table."
+                )
+            for other in (each for each in (self.base, *self.parts) if each is not part):
+                if {kind.__name__ for kind in type(other).__mro__} & set(part.excludes):
+                    raise ModelError(
+                        f"{name} could not be told apart from {type(other).__name__}, which does "
+                        "its job already. Leave one out."
+                    )
+
+    @property
+    def outcomes(self) -> Roles:  # type: ignore[override]
+        return (*self.base.outcomes, *(name for part in self.parts for name in part.outcomes))
+
+    @property
+    def is_timed(self) -> bool:  # type: ignore[override]
+        return any(part.is_timed for part in self.parts)
+
+    def prepare(self, trials: "Trials") -> "Trials":
+        for owner in (self.base, *self.parts):
+            trials = call(owner, "prepare", trials)
+        return trials
+
+    def _perceived(self, step: Step) -> Step:
+        columns = dict(step.columns)
+        for part in self.parts:
+            columns |= {
+                x: call(part, "perceive", columns[x])
+                for x in ("reward", "unchosen_reward")
+                if x in columns
+            }
+        return Step(columns, step.design)
 
     def init(self, design: Design, key: PRNGKeyArray | None) -> State:
         of_parts = tuple(call(part, "init", design) for part in self.parts)
@@ -84,7 +147,17 @@ class WithParts(Wrapper):
         return choice
 
     def update(self, state: State, step: Step) -> State:
-        return _checked(self.base, "update", state[0], step), state[1]
+        step = self._perceived(step)
+        learned = _checked(self.base, "update", state[0], step)
+        if not any(part.needs_values for part in self.parts):
+            return learned, state[1]
+        (values, *others), structure = jax.tree.flatten(learned)
+        row = revised = values[step.stimulus]
+        for part in self.parts:
+            revised = call(part, "revise", revised, step)
+        unchosen = (step.chosen == 0) & step.columns.get("available", True)
+        values = values.at[step.stimulus].set(jnp.where(unchosen, revised, row))
+        return jax.tree.unflatten(structure, [values, *others]), state[1]
 
     def remember(self, state: State, step: Step) -> State:
         pairs = zip(self.parts, state[1], strict=True)
@@ -92,7 +165,7 @@ class WithParts(Wrapper):
         return _checked(self.base, "remember", state[0], step), of_parts
 
     def latents(self, state: State, step: Step) -> Mapping[str, Array]:
-        return call(self.base, "latents", state[0], step)
+        return call(self.base, "latents", state[0], self._perceived(step))
 
 
 def _checked(owner: Model | Part, method: str, state: State, step: Step) -> State:

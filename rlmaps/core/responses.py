@@ -181,3 +181,9 @@ class Normal(Response):
     def information(self) -> Information:
         precision = 1 / self.sd**2
         return [(self.mean, precision), (self.sd, 2 * precision)]
+
+
+class TimedChoice(Response):
+    """A pair of a choice and its reaction time, which follows from the preferences in `choice`."""
+
+    choice: Choice

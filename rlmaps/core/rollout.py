@@ -63,7 +63,7 @@ def advance(
 
     learner = transition.restart(model, episode.learner, Step(known, design), keys[1])
     response = transition.predict(model, learner, Step(known, design))
-    known[response_of(model)] = call(response, "sample", keys[2])
+    known |= transition.draw(model, response, keys[2])
     answered = call(task, "answer", episode.world, Step(known, design), keys[3])
     if not isinstance(answered, tuple) or len(answered) != 2:
         raise ModelError(f"{method_name(task, 'answer')} must return (state, outcomes).")
@@ -124,7 +124,11 @@ def predicted_responses(model: Learner, steps: Steps, key: PRNGKeyArray) -> dict
     )
 
     def report(model: Model, state: State, response: Any, step: Step) -> dict[str, Array]:
-        return {"response": call(response, "sample", _nth_key(key, step.columns["_index"]))}
+        return {
+            "response": transition.draw(model, response, _nth_key(key, step.columns["_index"]))[
+                response_of(model)
+            ]
+        }
 
     return replay(model, counted, report)
 
@@ -140,9 +144,12 @@ def respond_again(model: Model, steps: Steps, key: PRNGKeyArray) -> dict[str, Ar
         columns, index = given
         step = Step(columns, steps.design)
         state = transition.restart(model, state, step)
-        drawn = call(transition.predict(model, state, step), "sample", _nth_key(key, index))
+        drawn = transition.draw(model, transition.predict(model, state, step), _nth_key(key, index))
         is_own = step.responded & ~jnp.asarray(columns.get("forced", False))
-        new = {name: jnp.where(is_own, drawn, columns[name]).astype(columns[name].dtype)}
+        new = {
+            key: jnp.where(is_own, x, columns[key]).astype(columns[key].dtype)
+            for key, x in drawn.items()
+        }
         if "payoffs" in columns:
             new["reward"] = step.teaches * step.payoffs[new[name]]
             if "unchosen_reward" in columns:
@@ -168,7 +175,7 @@ def _scoring_marks(model: Model, known: Mapping[str, Array]) -> dict[str, Array]
     if "responded" in known:
         marks["scored"] = known["responded"]
         if not model.learns_without_response:
-            marks["teaches"] = known["responded"]
+            marks["teaches"] = known["responded"] & known.get("teaches", True)
     if "forced" in known:
         marks["scored"] = marks.get("scored", True) & ~known["forced"]
     return marks
@@ -183,8 +190,8 @@ def _columns(task: Task, method: str, returned: Any) -> dict[str, Array]:
         expected = (task.design().n_actions,) if key == "available" else ()
         if value.shape != expected:
             raise ModelError(f"{name} must give '{key}' shape {expected}, not {value.shape}.")
-    if "reward" in columns:
-        columns["reward"] = columns["reward"].astype(float)
+    for key in columns.keys() & {"reward", "unchosen_reward"}:
+        columns[key] = columns[key].astype(float)
     return columns
 
 

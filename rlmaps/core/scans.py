@@ -64,6 +64,7 @@ def expected_responses(model: Learner, steps: Steps) -> dict[str, Float[Array, "
     """`expected` is the chance of the first action, or the mean of a response that has one."""
 
     def report(model: Model, state: State, response: Any, step: Step) -> dict[str, Array]:
+        response = getattr(response, "choice", response)
         if isinstance(response, Choice):
             return {"expected": response.probabilities[0]}
         return {"expected": jnp.asarray(getattr(response, "mean", jnp.nan))}

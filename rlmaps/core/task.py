@@ -38,8 +38,9 @@ class Task(eqx.Module):
     def answer(self, state: State, step: Step, key: PRNGKeyArray) -> tuple[State, Columns]:
         """The next state, and the outcomes of the response, such as `reward`.
 
-        Three outcomes steer the simulation: `responded` is False where the response is not
-        recorded, `terminal` is False where the trial has more steps, and `done` ends it early.
+        Four outcomes steer the simulation: `responded` is False where the response is not
+        recorded, `teaches` where there is no feedback, `terminal` is False where the trial has more
+        steps, and `done` ends it early.
         """
 
     def default_trials(self) -> int:

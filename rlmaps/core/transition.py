@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from rlmaps.core.checks import call, conform, is_float, method_name
-from rlmaps.core.model import Model, State, outcomes_of, response_of
+from rlmaps.core.model import Model, State, outcomes_of, responses_of
 from rlmaps.core.parameters import Scalar, values_of
 from rlmaps.core.responses import Choice
 from rlmaps.core.steps import Design, Step
@@ -44,7 +44,7 @@ def restart(model: Model, state: State, step: Step, key: PRNGKeyArray | None = N
 
 def predict(model: Model, state: State, step: Step) -> Any:
     """The distribution of the response, among the actions on offer."""
-    unseen = {response_of(model), *outcomes_of(model)}
+    unseen = {*responses_of(model), *outcomes_of(model)}
     response = call(model, "predict", state, step.without(unseen))
     name = method_name(model, "predict")
     if not hasattr(response, "log_prob"):
@@ -63,13 +63,20 @@ def predict(model: Model, state: State, step: Step) -> Any:
 
 def score(model: Model, response: Any, step: Step) -> Scalar:
     """The log-likelihood of the response, whether or not the step is scored."""
-    log_prob = call(response, "log_prob", getattr(step, response_of(model)))
+    values = tuple(getattr(step, name) for name in responses_of(model))
+    log_prob = call(response, "log_prob", values if model.is_timed else values[0])
     if jnp.shape(log_prob) != ():
         raise ModelError(
             f"{method_name(model, 'predict')} must describe one response, "
             f"but its log_prob has shape {jnp.shape(log_prob)}."
         )
     return log_prob
+
+
+def draw(model: Model, response: Any, key: PRNGKeyArray) -> dict[str, Any]:
+    """A sample of the response, by its columns."""
+    drawn = call(response, "sample", key)
+    return dict(zip(responses_of(model), drawn if model.is_timed else [drawn], strict=True))
 
 
 def learn(model: Model, state: State, step: Step) -> State:

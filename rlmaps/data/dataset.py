@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rlmaps.core.checks import call, method_name
-from rlmaps.core.model import Model, as_role, response_of
+from rlmaps.core.model import Model, as_role, outcomes_of, response_of
 from rlmaps.core.steps import MOST_STEPS, MOST_UNITS
 from rlmaps.data import ordering, roles
 from rlmaps.data.encoding import Encoder
@@ -66,6 +66,24 @@ def read(data: Data, **options: Unpack[ReadOptions]) -> Dataset:
         return dataclasses.replace(data, options=merged)
     table = load(data, options.get("task"), options.get("sheet"), options.get("file_names"))
     return Dataset(table, options, None if isinstance(data, pd.DataFrame) else Path(data))
+
+
+def laid_out(model: Model, data: Dataset) -> Dataset:
+    """The data in the model's own layout, with a reward where it has only gains and losses."""
+    table = data.table
+    gain, loss = (table.matching([name]) for name in ("gain", "loss"))
+    has_reward = "reward" in data.options.get("columns", {}) or table.matching(
+        ["reward", *roles.SYNONYMS["reward"]]
+    )
+    if gain and loss and not has_reward and "reward" in outcomes_of(model):
+        codes = Reading.of(data.options).missing
+        table = table.assign(
+            {
+                "reward": table.numbers(gain[0], codes.get(gain[0], ()))
+                - np.abs(table.numbers(loss[0], codes.get(loss[0], ())))
+            }
+        )
+    return dataclasses.replace(data, table=call(model, "tabulate", table))
 
 
 def trials_for(model: Model, data: Dataset) -> Trials:
@@ -155,11 +173,15 @@ def _marks(model: Model, encoder: Encoder, reading: Reading) -> dict[str, Rows]:
     response = as_role(model.response)
     responded = ~absent[response.name if response.name in absent else str(response.source)]
     scored = responded & ~any_of(reading.unscored, "--unscored")
+    if model.is_timed:
+        scored &= ~absent["rt"]
     if "forced" in encoder.values:
         scored &= ~encoder.values["forced"]
     teaches = ~any_of(reading.no_feedback, "--no-feedback")
     if not model.learns_without_response:
         teaches &= responded
+    for name in outcomes_of(model) if model.outcomes_may_lack else ():
+        teaches &= ~absent[name]
     require(model.cues, teaches | responded, 'leave such rows out with --where "not missing({0})"')
     require(model.outcomes, teaches, 'say --no-feedback "missing({0})" if there was no outcome')
     for name in (role.name for role in map(as_role, model.outcomes) if role.name in absent):

@@ -68,7 +68,7 @@ class Encoder:
             return
         suspect = np.isin(values, _FILLER_NUMBERS) & used
         rest = np.abs(values[used & ~suspect]).max(initial=0)
-        far = suspect & (np.abs(values) > 5 * max(rest, 2))
+        far = suspect & (np.abs(values) / 5 > max(rest, 2))
         self.table.refuse(far, lambda row: _filler(column, f"{values[row]:g}", "a real value"))
 
     def _numbers(self, role: str) -> None:

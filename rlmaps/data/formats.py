@@ -47,14 +47,17 @@ def _workbook(path: Path, content: bytes, sheet: str | None) -> Table:
     from python_calamine import CalamineWorkbook
 
     book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-    filled = [name for name in book.sheet_names if book.get_sheet_by_name(name).height]
+    sheets = {
+        name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names
+    }
+    filled = [name for name, each in sheets.items() if each.height]
     if sheet not in filled and (sheet is not None or len(filled) != 1):
         raise DataError(
             f"Say which sheet of {path} to read with --sheet. It has: "
             f"{listing(filled) or 'only empty ones'}."
         )
     text = io.StringIO()
-    rows = book.get_sheet_by_name(sheet or filled[0]).to_python(skip_empty_area=False)
+    rows = sheets[sheet or filled[0]].to_python(skip_empty_area=False)
     csv.writer(text, delimiter="\t").writerows(
         [int(x) if isinstance(x, float) and x.is_integer() else x for x in row] for row in rows
     )

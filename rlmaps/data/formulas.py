@@ -162,7 +162,7 @@ class _Variables:
         if not known or match[1]:
             self.columns[name] = column
             self._read(name, column, as_labels=bool(match[1]))
-        return name
+        return f" {name} "
 
     def _read(self, name: str, column: Any, as_labels: bool) -> None:
         codes, labels = self.table.labels(column)

@@ -55,6 +55,9 @@ def arrange(table: Table, columns: dict[str, Any], reading: Reading, carries: bo
         rows, new_trial = timeline.by_trial(columns["trial"], columns.get("step"))
     else:
         rows, new_trial = timeline.by_row(subject), None
+        if "step" in columns:
+            steps = take(timeline.times(columns["step"]), rows)
+            new_trial = np.append(True, np.diff(steps) <= 0) | changes(take(unit, rows))
 
     def boundaries(names: Sequence[Any]) -> Rows:
         changed = new_unit.copy()

@@ -94,8 +94,14 @@ def read_parameters(source: Source, space: Space) -> ParameterTable:
     if simulated:
         firsts = ~pd.concat([labels, pd.DataFrame(coefficients)], axis=1).duplicated().to_numpy()
         labels, coefficients = labels[firsts].reset_index(drop=True), coefficients[firsts]
-        if labels.shape[1] and not labels.iloc[:, 0].duplicated().any():
-            labels = labels.iloc[:, :1]
+        own = (
+            ~pd.concat([labels.iloc[:, :1], pd.DataFrame(coefficients)], axis=1)
+            .duplicated()
+            .to_numpy()
+        )
+        # Runs and sessions come before the trial number too, but share their subject's values.
+        if labels.shape[1] and not labels.iloc[own, 0].duplicated().any():
+            labels, coefficients = labels.iloc[own, :1].reset_index(drop=True), coefficients[own]
     return ParameterTable(labels, coefficients)
 
 

@@ -30,6 +30,7 @@ SYNONYMS = {
 def roles_of(model: Model) -> list[Role]:
     """The roles that a model reads, with those that the engine handles for it."""
     roles = [as_role(role) for role in (*model.cues, model.response, *model.outcomes)]
+    roles += [Role("rt")] * model.is_timed
     declared = {role.name for role in roles}
     roles += [Role(name) for name in model.order if name not in declared]
     if response_of(model) == "choice":
@@ -63,7 +64,9 @@ def assign(table: Table, reading: Reading, roles: Sequence[Role]) -> dict[str, A
             and (role.source in stated or not table.matching([name]))
         ):
             name = role.source
-        column = stated[name] if name in stated else _guess(table, name, stated, taken)
+        column = (
+            stated[name] if name in stated else _guess(table, name, stated, taken, role.synonyms)
+        )
         if (
             name == "run"
             and name not in stated
@@ -78,11 +81,15 @@ def assign(table: Table, reading: Reading, roles: Sequence[Role]) -> dict[str, A
     return assigned
 
 
-def _guess(table: Table, role: str, stated: dict[str, Any], taken: set[Any]) -> Any:
+def _guess(
+    table: Table, role: str, stated: dict[str, Any], taken: set[Any], synonyms: Sequence[str]
+) -> Any:
     found = [column for column in table.matching([role]) if column not in stated.values()]
     if len(found) > 1 and role in found:
         found = [role]
-    found = found or [c for c in table.matching(SYNONYMS.get(role, ())) if c not in taken]
+    found = found or [
+        c for c in table.matching((*SYNONYMS.get(role, ()), *synonyms)) if c not in taken
+    ]
     if len(found) > 1:
         raise DataError(
             f"The columns {listing(found)} could each be the {role}. "

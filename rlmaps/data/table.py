@@ -68,6 +68,15 @@ class Table:
         kept = np.flatnonzero(rows) if self.kept is None else self.kept[rows]
         return dataclasses.replace(self, kept=kept)
 
+    def assign(self, columns: dict[Any, Any]) -> "Table":
+        """A copy with columns added or replaced. It must have all its rows."""
+        return dataclasses.replace(self, frame=self.frame.assign(**columns))
+
+    def repeat(self, times: int) -> "Table":
+        """A copy that has each row so many times in turn."""
+        frame = self.frame.iloc[np.arange(len(self.frame)).repeat(times)]
+        return dataclasses.replace(self, frame=frame, locate=lambda row: self.locate(row // times))
+
     def place(self, row: int) -> str:
         return self.locate(int(row if self.kept is None else self.kept[row]))
 

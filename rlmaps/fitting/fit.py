@@ -12,10 +12,10 @@ import pandas as pd
 from jaxtyping import Float
 
 from rlmaps.catalogue import ModelLike, find_model, name_of
-from rlmaps.core.model import Model, response_of
+from rlmaps.core.model import Model, responses_of
 from rlmaps.core.parameter_map import ParameterMap
 from rlmaps.core.space import Constraints, Space
-from rlmaps.data.dataset import Data, Dataset, read, trials_for
+from rlmaps.data.dataset import Data, Dataset, laid_out, read, trials_for
 from rlmaps.data.files import Source
 from rlmaps.data.options import ReadOptions, TableOptions, as_tuple
 from rlmaps.data.trials import Trials
@@ -71,6 +71,7 @@ class Problem:
         cls, model: ModelLike, dataset: Dataset, constraints: Constraints, keep_given: bool = False
     ) -> "Problem":
         found = find_model(model)
+        dataset = laid_out(found, dataset)
         trials = trials_for(found, dataset)
         space = Space(ParameterMap(found, trials.design), constraints, keep_given=keep_given)
         return cls(name_of(model), found, dataset, trials, space, constraints)
@@ -132,7 +133,7 @@ class Fit:
     @property
     def record(self) -> dict[str, Any]:
         """How the table was made, and which responses it scores."""
-        return record_of("fit", self.options, self.problem.trials, response_of(self.problem.model))
+        return record_of("fit", self.options, self.problem.trials, responses_of(self.problem.model))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the table as CSV, and its record to `<path>.json`."""

@@ -58,6 +58,7 @@ class Search:
     seed: int
     max_iterations: int
     guesses: Float[np.ndarray, "unit guess free"] | None = None
+    cornered: tuple[int, ...] = ()
 
     def __call__(self, units: Units) -> Optima:
         columns = self._columns(units)
@@ -82,12 +83,29 @@ class Search:
         return Optima(*remembered(inputs, lambda: self._search(units, columns)))
 
     def _search(self, units: Units, columns: Columns) -> Optima:
-        at = self.descent.at
         found = [self._from_scouts(units, columns)] if self.starts else []
         if self.guesses is not None:
             found.append(self._from_guesses(self.guesses[units], units, columns))
-        better = found[-1][:, at.best.loss] < found[0][:, at.best.loss]
-        return self._optima(np.where(better[:, None], found[-1], found[0]), units, columns)
+        best = self._better(found[0], found[-1])
+        for index in self.cornered:
+            best = self._better(best, self._at_corner(best, index, units, columns))
+        return self._optima(best, units, columns)
+
+    def _better(self, rows: Rows, others: Rows) -> Rows:
+        loss = self.descent.at.best.loss
+        return np.where((others[:, loss] < rows[:, loss])[:, None], others, rows)
+
+    def _at_corner(self, best: Rows, index: int, units: Units, columns: Columns) -> Rows:
+        """Steps that straddle a corner stall, so the rest are polished with it held."""
+        at, rows = self.descent.at, self._goals(units, _FINE_INSET)
+        values = rows[:, at.goal.scale] * rows[:, at.goal.knee] * np.sinh(best[:, at.best.point])
+        values[:, index] = np.round(values[:, index])
+        sides = [side.start + index for side in (at.goal.low, at.goal.high)]
+        rows = self._placed(rows, values)
+        rows[:, sides] = rows[:, [at.point.start + index]]
+        rows = self._polish(rows, columns)
+        rows[:, sides] = best[:, sides]
+        return rows
 
     def scouts(self, lengths: Units) -> Units:
         dimensions, n_actions = self.ranges.low.shape[1], self.trials.design.n_actions

@@ -41,7 +41,11 @@ def check_figure(
             ax.plot(x, real["data"], "o", color="black")
         else:
             ax.hlines(real["data"], x - 0.33, x + 0.33, color="black")
-            ax.set_xticks(x, [str(level) for level in places], rotation=45 if len(x) > 5 else 0)
+            ax.set_xticks(
+                x,
+                [str(level) for level in places],
+                rotation=20 if sum(len(str(level)) for level in places) > 26 else 0,
+            )
         ax.set(xlabel=labels[str(name)][0], ylabel=labels[str(name)][1])
         ax.set_title(str(name), y=1)
     key = axes[-1]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rlmaps.catalogue import ModelLike, TaskLike, find_model, find_task, name_of
-from rlmaps.core.model import Model, as_role
+from rlmaps.core.model import Model, as_role, outcomes_of
 from rlmaps.core.parameter_map import ParameterMap
 from rlmaps.core.space import Constraints, Space
 from rlmaps.core.steps import MARKS
@@ -121,6 +121,8 @@ def _table(
             values = pd.Series(coded[name]).array.take(values, allow_fill=True)
         if name in (response.name, response.source) and "responded" in columns:
             values = pd.Series(values).where(columns["responded"]).array
+        if name in outcomes_of(model) and model.outcomes_may_lack and "teaches" in columns:
+            values = np.where(columns["teaches"], values, np.nan)
         table[f"task_{name}" if name in table else name] = values
     for i, name in enumerate(space.build.names):
         if name in space.reported or (coefficients[:, i] != space.fixed[name]).any():

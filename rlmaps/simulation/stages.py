@@ -12,7 +12,7 @@ import pandas as pd
 
 from rlmaps.catalogue import TaskLike, find_task, name_of
 from rlmaps.core.checks import call
-from rlmaps.core.model import Model, outcomes_of, response_of
+from rlmaps.core.model import Model, outcomes_of, response_of, responses_of
 from rlmaps.core.parameter_map import ParameterMap
 from rlmaps.core.parameters import Summary
 from rlmaps.core.rollout import respond_again
@@ -181,7 +181,7 @@ class OwnTrials:
         real = next(p.trials for p in self.problems if p.model is model)
         if real.columns.keys() == simulated.columns.keys() and real.design == simulated.design:
             return simulated
-        changed = (response_of(model), *outcomes_of(model))
+        changed = (*responses_of(model), *outcomes_of(model))
         return real.take(units).with_columns(
             **{name: simulated.columns[name] for name in changed if name in simulated.columns}
         )

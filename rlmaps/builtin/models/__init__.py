@@ -1,6 +1,17 @@
 """Built-in models and parts, by name."""
 
-from rlmaps.builtin.models import ballard, costa, costa_transfer
+from rlmaps.builtin.models import (
+    ballard,
+    bandits,
+    cognition,
+    conditioning,
+    costa,
+    costa_transfer,
+    gambling,
+    parts,
+    planning,
+    timing,
+)
 from rlmaps.builtin.models.parts import Bias, Lapse, Stickiness
 from rlmaps.builtin.models.values import DualRate, Forgetting, ValueLearner
 from rlmaps.core.model import Model
@@ -10,6 +21,26 @@ MODELS: dict[str, tuple[Model, str]] = {
     "delta": (ValueLearner(), "the delta rule with a softmax choice"),
     "dual_rate": (ValueLearner(DualRate()), "separate rates for gains and losses"),
     "forgetting": (ValueLearner(DualRate(), Forgetting()), "dual_rate, and unchosen values decay"),
+    "wsls": (bandits.WinStayLoseShift(), "win-stay, lose-shift"),
+    "pearce_hall": (bandits.PearceHall(), "a learning rate that follows surprise"),
+    "kalman": (bandits.Kalman(), "a Kalman filter for drifting payoffs"),
+    "hidden_state": (bandits.HiddenState(), "inference about which action is the good one"),
+    "ewa": (bandits.ExperienceWeighted(), "experience-weighted attraction"),
+    "actor_critic": (bandits.ActorCritic(), "preferences that a critic's errors teach"),
+    "opal": (bandits.OpponentActors(), "opponent go and no-go actors"),
+    "two_step": (planning.TwoStep(), "model-based and model-free values in the two-step task"),
+    "two_step_mf": (planning.ModelFree(), "two_step, model-free alone"),
+    "two_step_mb": (planning.ModelBased(), "two_step, model-based alone"),
+    "successor": (planning.Successor(), "the successor representation"),
+    "go_nogo": (cognition.GoNoGo(), "values with a go bias and a Pavlovian bias"),
+    "selection": (cognition.Selection(), "dual_rate on pairs of symbols, with transfer"),
+    "rlwm": (cognition.WorkingMemory(), "slow learning beside a limited working memory"),
+    "pvl_delta": (gambling.ProspectDelta(), "Iowa gambling: prospect utility and the delta rule"),
+    "pvl_decay": (gambling.ProspectDecay(), "Iowa gambling: prospect utility and decay"),
+    "vpp": (gambling.ValuePlusPerseverance(), "Iowa gambling: pvl_delta with perseverance"),
+    "orl": (gambling.OutcomeRepresentation(), "Iowa gambling: value, frequency and perseverance"),
+    "rescorla_wagner": (conditioning.RescorlaWagner(), "conditioned responses to compound cues"),
+    "td": (conditioning.TemporalDifference(), "temporal-difference learning within a trial"),
     "no_learning": (ballard.NoLearning(), "reaction times that nothing predicts"),
     "base_rate": (ballard.BaseRate(), "reaction times from one value for all stimuli"),
     "feature": (ballard.Feature(), "reaction times from the summed values of features"),
@@ -24,4 +55,12 @@ PARTS: dict[str, tuple[Part, str]] = {
     "lapse": (Lapse(), "a share of random choices"),
     "stickiness": (Stickiness(), "a tendency to repeat the last choice"),
     "bias": (Bias(), "constant preferences among the actions"),
+    "trace": (parts.Trace(), "a decaying trace of choices"),
+    "bonus": (parts.Bonus(), "a bonus for actions that are uncertain"),
+    "sensitivity": (parts.Sensitivity(), "losses weigh differently from gains"),
+    "forgetting": (parts.Forgets(), "unchosen values decay"),
+    "fictive": (parts.Fictive(), "unchosen values learn the opposite outcome"),
+    "counterfactual": (parts.Counterfactual(), "the unchosen value learns from unchosen_reward"),
+    "ddm": (timing.Diffusion(), "reaction times by drift diffusion, for two actions"),
+    "race": (timing.Race(), "reaction times by a race, for any number of actions"),
 }

@@ -3,10 +3,11 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rlmaps.core.parameters import Scalar, parameter
+from rlmaps.core.parameters import Scalar, in_rewards, parameter
 from rlmaps.core.parts import Part
 from rlmaps.core.responses import Choice
 from rlmaps.core.steps import Design, Step
+from rlmaps.errors import DataError
 
 PerAction = Float[Array, " action"]
 
@@ -27,7 +28,7 @@ class Lapse(Part):
         about="share of random choices",
     )
 
-    mixes_probabilities = True
+    stage = 1
 
     def adjust(self, choice: Choice, state: tuple[()], step: Step) -> Choice:
         offered = choice.available
@@ -49,6 +50,8 @@ class Stickiness(Part):
         prior="Normal(0, 2)",
         about="logit added to the last choice",
     )
+
+    excludes = ("WinStayLoseShift", "TwoStep", "WorkingMemory")
 
     def init(self, design: Design) -> PerAction:
         return jnp.zeros(design.n_actions)
@@ -81,3 +84,102 @@ class Bias(Part):
         others = jnp.broadcast_to(self.bias, step.design.n_actions - 1)
         biases = jnp.concatenate([jnp.zeros(1, others.dtype), others])
         return Choice(choice.logits + biases, available=choice.available)
+
+
+class Trace(Part):
+    """A trace of recent choices, which starts at 0, draws the next ones:
+
+    logit(a) += trace_weight * C(a), and then C += trace_rate * (chosen - C)
+    """
+
+    trace_weight: Scalar = parameter(-20, 20, typical=(0, 2), prior="Normal(0, 3)")
+    trace_rate: Scalar = parameter(0, 1, typical=(0.1, 0.7))
+
+    excludes = ("Stickiness",)
+
+    def init(self, design: Design) -> PerAction:
+        return jnp.zeros(design.n_actions)
+
+    def adjust(self, choice: Choice, trace: PerAction, step: Step) -> Choice:
+        return Choice(choice.logits + self.trace_weight * trace, available=choice.available)
+
+    def remember(self, trace: PerAction, step: Step) -> PerAction:
+        return trace + self.trace_rate * (step.chosen - trace)
+
+
+class Bonus(Part):
+    """Actions that were seldom tried for this stimulus are more uncertain:
+
+    logit(a) += bonus / √(1 + times chosen)
+    """
+
+    bonus: Scalar = parameter(-30, 30, typical=(0, 4), prior="Normal(0, 5)")
+
+    def init(self, design: Design) -> Array:
+        return jnp.ones((design.n_stimuli, design.n_actions))
+
+    def adjust(self, choice: Choice, counts: Array, step: Step) -> Choice:
+        return Choice(
+            choice.logits + self.bonus / jnp.sqrt(counts[step.stimulus]), available=choice.available
+        )
+
+    def remember(self, counts: Array, step: Step) -> Array:
+        return counts.at[step.stimulus].add(step.chosen)
+
+
+class Sensitivity(Part):
+    """A reward below 0 counts loss_sensitivity times as much as one above it."""
+
+    loss_sensitivity: Scalar = parameter(0, 20, typical=(0.4, 2.5), prior="LogNormal(0, 0.7)")
+
+    needs_values = True
+
+    def perceive(self, reward: Scalar) -> Scalar:
+        return reward * jnp.where(reward < 0, self.loss_sensitivity, 1)
+
+
+class Forgets(Part):
+    """The values of the actions not chosen decay toward 0: Q(s, b) *= 1 - forgetting_rate"""
+
+    forgetting_rate: Scalar = parameter(0, 1, typical=(0.02, 0.6))
+
+    needs_values = True
+
+    def revise(self, unchosen: PerAction, step: Step) -> PerAction:
+        return unchosen * (1 - self.forgetting_rate)
+
+
+class Fictive(Part):
+    """The actions not chosen learn the opposite of the reward. For rewards of 0 and 1, fix
+    opposites_sum at 1.
+
+    Q(s, b) += fictive_rate * (opposites_sum - reward - Q(s, b))
+    """
+
+    fictive_rate: Scalar = parameter(0, 1, typical=(0.05, 0.7))
+    opposites_sum: Scalar = parameter(-10, 10, typical=(0, 1), fixed=0.0, unit=in_rewards)
+
+    needs_values = True
+    excludes = ("Counterfactual",)
+
+    def revise(self, unchosen: PerAction, step: Step) -> PerAction:
+        return unchosen + self.fictive_rate * (self.opposites_sum - step.reward - unchosen)
+
+
+class Counterfactual(Part):
+    """The other of two actions learns from its own outcome:
+
+    Q(s, b) += unchosen_rate * (unchosen_reward - Q(s, b))
+    """
+
+    unchosen_rate: Scalar = parameter(0, 1)
+
+    needs_values = True
+    outcomes = ("unchosen_reward",)
+
+    def revise(self, unchosen: PerAction, step: Step) -> PerAction:
+        if step.design.n_actions > 2 and "available" not in step.columns:
+            raise DataError(
+                "unchosen_reward is of one action, so `available` must say which two are on offer."
+            )
+        return unchosen + self.unchosen_rate * (step.unchosen_reward - unchosen)

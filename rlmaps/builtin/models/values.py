@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -12,7 +13,31 @@ from rlmaps.core.parameters import Scalar, in_rewards, parameter, per_reward
 from rlmaps.core.responses import Choice
 from rlmaps.core.steps import Design, Step
 
+if TYPE_CHECKING:
+    from rlmaps.data.trials import Trials
+
 Values = Float[Array, "stimulus action"]
+
+
+def inverse_temperature() -> Any:
+    return parameter(
+        0,
+        100,
+        typical=(1, 10),
+        # Searches find their way down from a steep softmax, but rarely up to its narrow optima.
+        search=(10, 100),
+        prior="Gamma(1.5, 0.15)",
+        unit=per_reward,
+        about="how strongly values decide the choice",
+    )
+
+
+def require_rewards_within(trials: "Trials", limit: float) -> "Trials":
+    rule = (
+        f"this model assumes rewards between -{limit:g} and {limit:g}. Divide them by the largest."
+    )
+    trials.require(abs(trials.columns["reward"]) <= limit, rule)
+    return trials
 
 
 class Rate(eqx.Module):
@@ -66,19 +91,12 @@ class ValueLearner(Model):
 
     rate: Rate = SingleRate()
     forgetting: Forgetting | None = None
-    inverse_temperature: Scalar = parameter(
-        0,
-        100,
-        typical=(1, 10),
-        # Searches find their way down from a steep softmax, but rarely up to its narrow optima.
-        search=(10, 100),
-        prior="Gamma(1.5, 0.15)",
-        unit=per_reward,
-        about="how strongly values decide the choice",
-    )
+    inverse_temperature: Scalar = inverse_temperature()
     initial_value: Scalar = parameter(
         -10, 10, typical=(0, 1), fixed=0.0, unit=in_rewards, about="every value before learning"
     )
+
+    keeps_values = True
 
     def init(self, design: Design, key: PRNGKeyArray | None) -> Values:
         return jnp.full((design.n_stimuli, design.n_actions), self.initial_value)

@@ -1,5 +1,6 @@
 """Built-in tasks, by name."""
 
+from rlmaps.builtin.tasks import cognition, sequences
 from rlmaps.builtin.tasks.bandits import Bandit, Reversal
 from rlmaps.builtin.tasks.conjunctive import Conjunctive
 from rlmaps.builtin.tasks.costa import Devaluation, Transfer
@@ -11,4 +12,11 @@ TASKS: dict[str, type[Task]] = {
     "conjunctive": Conjunctive,
     "devaluation": Devaluation,
     "transfer": Transfer,
+    "two_step": sequences.TwoStep,
+    "revaluation": sequences.Revaluation,
+    "conditioning": sequences.Conditioning,
+    "go_nogo": cognition.GoNoGo,
+    "selection": cognition.Selection,
+    "rlwm": cognition.WorkingMemory,
+    "iowa": cognition.Iowa,
 }

@@ -7,15 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from rlmaps.builtin.tasks.settings import check_limits, setting
+from rlmaps.builtin.tasks.settings import Checked, setting
 from rlmaps.core.steps import MOST_ACTIONS, MOST_STIMULI, Design, Step
-from rlmaps.core.task import Columns, Task
+from rlmaps.core.task import Columns
 from rlmaps.errors import RlmapsError
 
 Payoffs = Float[Array, "stimulus action"]
 
 
-class Bandit(Task):
+class Bandit(Checked):
     """Arms with fixed or drifting payoffs.
 
     An arm pays 1 with the probability of its payoff, or, if there is noise, a Gaussian reward
@@ -33,7 +33,6 @@ class Bandit(Task):
     stimuli: int = setting(1, "number of stimuli", 1, MOST_STIMULI)
 
     def __check_init__(self) -> None:
-        check_limits(self)
         if len(self.payoffs) == 1 or (self.payoffs and self.arms not in (2, len(self.payoffs))):
             raise RlmapsError(f"payoffs needs one number for each of the {self.arms} arms.")
         if not self.noise and not all(0 <= payoff <= 1 for payoff in self.payoffs):
@@ -71,7 +70,7 @@ class Bandit(Task):
         return payoffs, {"reward": reward, "best": jnp.argmax(shown)}
 
 
-class Reversal(Task):
+class Reversal(Checked):
     """One arm is better than the rest, and the next arm takes its place at regular intervals.
 
     The first better arm is drawn for each subject. The `best` column is the better arm.
@@ -80,10 +79,9 @@ class Reversal(Task):
     arms: int = setting(2, "number of arms", 2, MOST_ACTIONS)
     high: float = setting(0.8, "probability that the better arm pays 1", 0, 1)
     low: float = setting(0.2, "probability that another arm pays 1", 0, 1)
+    loss: float = setting(0.0, "what is lost on a trial that does not pay")
+    full_feedback: bool = setting(False, "also give unchosen_reward, of the next arm")
     block_length: int = setting(40, "trials between reversals", 1)
-
-    def __check_init__(self) -> None:
-        check_limits(self)
 
     def design(self) -> Design:
         return Design(tuple(range(1, self.arms + 1)))
@@ -95,5 +93,13 @@ class Reversal(Task):
         return {"best": (first + trial // self.block_length) % self.arms}
 
     def answer(self, first: Int[Array, ""], step: Step, key: PRNGKeyArray) -> tuple[Array, Columns]:
-        chance = jnp.where(step.choice == step.best, self.high, self.low)
-        return first, {"reward": jax.random.bernoulli(key, chance)}
+        def outcome(arm: Array, key: PRNGKeyArray) -> Array:
+            pays = jax.random.bernoulli(key, jnp.where(arm == step.best, self.high, self.low))
+            return jnp.where(pays, 1.0, 0.0 - self.loss)
+
+        outcomes = {"reward": outcome(step.choice, key)}
+        if self.full_feedback:
+            outcomes["unchosen_reward"] = outcome(
+                (step.choice + 1) % self.arms, jax.random.fold_in(key, 1)
+            )
+        return first, outcomes

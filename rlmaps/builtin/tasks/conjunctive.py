@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from rlmaps.builtin.tasks.settings import check_limits, setting
+from rlmaps.builtin.tasks.settings import Checked, setting
 from rlmaps.core.parameters import Scalar
 from rlmaps.core.steps import Design, Step
-from rlmaps.core.task import Columns, Task
+from rlmaps.core.task import Columns
 
 STIMULI = ("A+B", "A+C", "B", "C")
 _PREDICTS_TARGET = (True, False, False, True)
@@ -21,7 +21,7 @@ class Progress(NamedTuple):
     deadline: Scalar
 
 
-class Conjunctive(Task):
+class Conjunctive(Checked):
     """Press fast at a target that whole stimuli predict and no single feature does.
 
     From Ballard, Wagner & McClure (2019). A+B and C are usually followed by the target
@@ -39,9 +39,6 @@ class Conjunctive(Task):
     log_rt_sd: float = setting(0.15, "standard deviation of the log reaction time", 0.001)
     staircase: float = setting(10.0, "change in the deadline after each press, in ms")
     order: int = setting(0, "seed of the order of trials")
-
-    def __check_init__(self) -> None:
-        check_limits(self)
 
     def design(self) -> Design:
         return Design(stimuli=STIMULI)

@@ -6,12 +6,12 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from rlmaps.builtin.models import costa, costa_transfer
-from rlmaps.builtin.tasks.settings import check_limits, setting
+from rlmaps.builtin.tasks.settings import Checked, setting
 from rlmaps.core.steps import Design, Step
-from rlmaps.core.task import Columns, Task
+from rlmaps.core.task import Columns
 
 
-class Devaluation(Task):
+class Devaluation(Checked):
     """Two cues are paired with two flavours, one flavour is made aversive, and the cues are tested.
 
     From Costa et al. (2023). The phases are cond (A gives O1 and B gives O2), pref1 (both flavours
@@ -24,9 +24,6 @@ class Devaluation(Task):
     pairings: int = setting(3, "days on which O2 is followed by LiCl", 0, 100)
     probe_trials: int = setting(8, "trials of each cue in the probe", 0, 1000)
     shuffle: bool = setting(True, "give each rat its own order within a session, in place of ABAB")
-
-    def __check_init__(self) -> None:
-        check_limits(self)
 
     def design(self) -> Design:
         return Design()
@@ -68,7 +65,7 @@ class Devaluation(Task):
         }
 
 
-class Transfer(Task):
+class Transfer(Checked):
     """Cues and then levers are paired with two outcomes, and each cue is tested on both levers.
 
     After Sias et al. (2021). A row is a session. Responses are ratios from 0 to 1, recorded on
@@ -81,9 +78,6 @@ class Transfer(Task):
     presses: int = setting(
         30, "rewarded presses of each lever in a day", 1, costa_transfer.MOST_PAIRINGS
     )
-
-    def __check_init__(self) -> None:
-        check_limits(self)
 
     def design(self) -> Design:
         return Design()

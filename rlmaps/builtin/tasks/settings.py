@@ -15,9 +15,14 @@ def setting(default: Any, about: str, low: float = 0, high: float = math.inf) ->
     return eqx.field(default=default, metadata={"about": about, "limits": (low, high)})
 
 
-def check_limits(task: Task) -> None:
+class Checked(Task):
+    def __check_init__(self) -> None:
+        _check_limits(self)
+
+
+def _check_limits(task: Task) -> None:
     for field in dataclasses.fields(task):
-        if "limits" in field.metadata:
+        if "limits" in field.metadata and not isinstance(field.default, str):
             (low, high), value = field.metadata["limits"], getattr(task, field.name)
             values = np.asarray(value)
             if not np.all(np.isfinite(values) & (low <= values) & (values <= high)):

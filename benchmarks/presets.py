@@ -1,0 +1,79 @@
+"""Times every built-in model and part, measures its recovery, and writes docs/model_pages.md.
+
+python -m benchmarks.presets
+"""
+
+import time
+from pathlib import Path
+
+import rlmaps as rl
+from benchmarks.measure import machine
+from rlmaps.builtin.presets import PRESETS
+from rlmaps.describe import usual_task
+
+SMALL, LARGE = 20, 400
+PAGE = Path(__file__).parent.parent / "docs/model_pages.md"
+
+
+def measure(name: str) -> tuple[str, str]:
+    """Its row in the table of times, and its section."""
+    (task, settings), seconds = PRESETS[name], []
+    for subjects in (LARGE, SMALL):
+        for _ in range(1 + (subjects == LARGE)):
+            start = time.perf_counter()
+            trials = rl.simulate(name, task, subjects=subjects, settings=settings, quiet=True)
+            simulating = time.perf_counter() - start
+        if subjects == LARGE:
+            seconds.append(simulating)
+            rl.fit(name, trials[trials["subject"] <= 2], quiet=True)
+            start = time.perf_counter()
+            recovery = rl.recover(name, task, datasets=LARGE, settings=settings, quiet=True).table
+        else:
+            start = time.perf_counter()
+            rl.fit(name, trials, quiet=True)
+        seconds.append(time.perf_counter() - start)
+    cells = [f"{len(trials) // SMALL:,}", *(f"{x:.2f}" for x in (seconds[2], *seconds[:2]))]
+    rows = [
+        f"| `{x.parameter}` | {x.rank_correlation:.2f}{' (poor)' * (x.rank_correlation < 0.5)} | "
+        f"{x.flagged:.0%} |"
+        for x in recovery.itertuples()
+    ]
+    described = rl.models(name).partition("\n\n")[2]
+    section = [
+        f"## {name}",
+        "",
+        "```text",
+        described,
+        "```",
+        "",
+        f"Recovery in `{usual_task(name)}`:",
+        "",
+    ]
+    section += ["| Parameter | Rank correlation | Flagged |", "|---|---|---|", *rows]
+    return f"| [{name}](#{name.replace('+', '')}) | {' | '.join(cells)} |", "\n".join(section)
+
+
+def main() -> None:
+    rows, sections = [], []
+    for name in PRESETS:
+        row, section = measure(name)
+        print(row, flush=True)
+        rows.append(row)
+        sections.append(section)
+    head = [
+        "# Model pages",
+        "",
+        "`python -m benchmarks.presets` writes this page from the code. Recovery is by maximum "
+        "likelihood, of",
+        f"{LARGE} simulated subjects with parameters from the typical ranges. Times are warm, in "
+        "seconds, on",
+        f"{machine()}.",
+        "",
+        f"| Model | Steps each | Fit {SMALL} | Simulate {LARGE} | Simulate and fit {LARGE} |",
+        "|---" * 5 + "|",
+    ]
+    PAGE.write_text("\n".join([*head, *rows]) + "\n\n" + "\n\n".join(sections) + "\n")
+
+
+if __name__ == "__main__":
+    main()

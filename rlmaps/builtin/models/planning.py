@@ -1,0 +1,204 @@
+"""Learners whose trials have several steps."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from rlmaps.builtin.models.values import inverse_temperature
+from rlmaps.core.model import Model, Role
+from rlmaps.core.parameters import Scalar, parameter
+from rlmaps.core.responses import Choice
+from rlmaps.core.steps import Design, Step
+from rlmaps.errors import DataError
+
+if TYPE_CHECKING:
+    from rlmaps.data.table import Table
+    from rlmaps.data.trials import Trials
+
+Row = Float[Array, " action"]
+
+
+class Stages(NamedTuple):
+    """`last` is the latest first choice, and `pending` the same until its second step."""
+
+    first: Row
+    second: Float[Array, "2 action"]
+    last: Row
+    pending: Row
+
+
+class TwoStep(Model):
+    """The hybrid of Daw et al. (2011). State 1 leads by its first action to state 2, and by its
+    second to state 3, each with probability common. With a and b the two choices of a trial:
+
+    Q1(a) += first_rate * (Q2(b) - Q1(a) + eligibility * (reward - Q2(b)))
+    Q2(b) += second_rate * (reward - Q2(b))
+
+    The first choice is a softmax of first_inverse_temperature * (w * planned + (1 - w) * Q1), plus
+    perseveration for the last one. There w is model_based_weight, and planned is the expected best
+    Q2. The second is a softmax of second_inverse_temperature * Q2. A table may instead have a row
+    for each trial, with level1_choice (1-2), level2_choice (1-4) and reward.
+    """
+
+    first_rate: Scalar = parameter(0, 1, typical=(0.2, 0.8))
+    second_rate: Scalar = parameter(0, 1, typical=(0.2, 0.8))
+    first_inverse_temperature: Scalar = inverse_temperature()
+    second_inverse_temperature: Scalar = inverse_temperature()
+    model_based_weight: Scalar = parameter(0, 1)
+    eligibility: Scalar = parameter(0, 1, typical=(0.3, 0.95))
+    perseveration: Scalar = parameter(-10, 10, typical=(0, 1.2), prior="Normal(0, 2)")
+    common: Scalar = parameter(0, 1, fixed=0.7)
+
+    cues = ("step", Role("state", labels=("1", "2", "3")))
+
+    def init(self, design: Design, key: PRNGKeyArray | None) -> Stages:
+        if design.n_actions != 2:
+            raise DataError("Each state of the two-step task has the same two choices.")
+        return Stages(jnp.zeros(2), jnp.zeros((2, 2)), jnp.zeros(2), jnp.zeros(2))
+
+    def _values(self, stages: Stages, step: Step) -> Row:
+        best = jnp.maximum(stages.second[:, 0], stages.second[:, 1])
+        planned = self.common * best + (1 - self.common) * best[::-1]
+        first = stages.first + self.model_based_weight * (planned - stages.first)
+        return jnp.where(step.state == 0, first, self._second(stages, step))
+
+    def _second(self, stages: Stages, step: Step) -> Row:
+        return jnp.where(step.state == 1, stages.second[0], stages.second[1])
+
+    def predict(self, stages: Stages, step: Step) -> Choice:
+        is_first = step.state == 0
+        steepness = jnp.where(
+            is_first, self.first_inverse_temperature, self.second_inverse_temperature
+        )
+        return Choice(
+            steepness * self._values(stages, step) + is_first * self.perseveration * stages.last
+        )
+
+    def update(self, stages: Stages, step: Step) -> Stages:
+        reached = self._second(stages, step)[step.choice]
+        error, at = step.reward - reached, (jnp.arange(1, 3) == step.state)[:, None]
+        lesson = (
+            (step.state > 0) * stages.pending * (reached - stages.first + self.eligibility * error)
+        )
+        return stages._replace(
+            first=stages.first + self.first_rate * lesson,
+            second=stages.second + at * step.chosen * (self.second_rate * error),
+        )
+
+    def remember(self, stages: Stages, step: Step) -> Stages:
+        is_first = step.state == 0
+        return stages._replace(
+            last=jnp.where(is_first, step.chosen, stages.last), pending=is_first * step.chosen
+        )
+
+    def latents(self, stages: Stages, step: Step) -> Mapping[str, Array]:
+        values = self._values(stages, step)
+        return {
+            "value": values,
+            "prediction_error": jnp.where(
+                step.state > 0, step.reward - values[step.choice], jnp.nan
+            ),
+        }
+
+    def tabulate(self, table: "Table") -> "Table":
+        if not table.matching(["level1_choice"]) or table.matching(["state"]):
+            return table
+        names = [
+            table.find(name, "The two-step model")
+            for name in ("level1_choice", "level2_choice", "reward")
+        ]
+        first, second, reward = map(table.numbers, names)
+        table.refuse(
+            ~np.isin(np.nan_to_num(first, nan=1), (1, 2))
+            | ~np.isin(np.nan_to_num(second, nan=1), (1, 2, 3, 4)),
+            "level1_choice must be 1 or 2, and level2_choice 1 to 4. Leave a miss empty.",
+        )
+        ones = np.ones(len(table))
+        halves = {
+            "step": (ones, 2 * ones),
+            "state": (ones, np.ceil(second / 2) + 1),
+            "choice": (first, 2 - second % 2),
+            names[2]: (0 * ones, reward),
+        }
+        return table.repeat(2).assign(
+            {name: np.column_stack(pair).ravel() for name, pair in halves.items()}
+        )
+
+    def prepare(self, trials: "Trials") -> "Trials":
+        fits = (trials.columns["step"] == 1) == (trials.columns["state"] == 0)
+        trials.require(
+            fits | ~trials.mark("responded"), "step 1 is in state 1, and step 2 in state 2 or 3."
+        )
+        return trials
+
+
+class ModelFree(TwoStep):
+    """Here nothing is planned."""
+
+    model_based_weight: Scalar = parameter(0, 1, fixed=0.0)
+
+
+class ModelBased(TwoStep):
+    """Here the first choice is planned alone."""
+
+    model_based_weight: Scalar = parameter(0, 1, fixed=1.0)
+    first_rate: Scalar = parameter(0, 1, fixed=0.0)
+    eligibility: Scalar = parameter(0, 1, fixed=0.0)
+
+
+class Occupancy(NamedTuple):
+    successors: Float[Array, "pair pair"]
+    rewards: Float[Array, " pair"]
+    pending: Float[Array, " pair"]
+
+
+class Successor(Model):
+    """The successor representation (Dayan 1993) over pairs x of a state and an action, on any task
+    whose stimulus is its state. M starts as the identity. With x' the next pair, if there is one:
+
+    M(x) += successor_rate * (onehot(x) + discount * M(x') - M(x))
+    R(x) += reward_rate * (reward - R(x))
+    P(a) ∝ exp(inverse_temperature * M(s, a) · R)
+    """
+
+    successor_rate: Scalar = parameter(0, 1, typical=(0.1, 0.7))
+    reward_rate: Scalar = parameter(0, 1, typical=(0.1, 0.8))
+    inverse_temperature: Scalar = inverse_temperature()
+    discount: Scalar = parameter(0, 1, fixed=0.9)
+
+    cues = ("step", Role("stimulus", synonyms=("state",)))
+
+    def init(self, design: Design, key: PRNGKeyArray | None) -> Occupancy:
+        pairs = design.n_stimuli * design.n_actions
+        return Occupancy(jnp.eye(pairs), jnp.zeros(pairs), jnp.zeros(pairs))
+
+    def _values(self, state: Occupancy, step: Step) -> Row:
+        return (state.successors @ state.rewards).reshape(-1, step.design.n_actions)[step.stimulus]
+
+    def predict(self, state: Occupancy, step: Step) -> Choice:
+        return Choice(self.inverse_temperature * self._values(state, step))
+
+    def update(self, state: Occupancy, step: Step) -> Occupancy:
+        successors, rewards, pending = state
+        identity, pair = jnp.eye(len(rewards)), step.stimulus * step.design.n_actions + step.choice
+        here = jnp.where(jnp.arange(len(rewards)) == pair, 1.0, 0.0)
+        before = jnp.where(step.first, 0, pending)[:, None]
+        successors += (
+            self.successor_rate
+            * before
+            * (identity + self.discount * successors[pair] - successors)
+        )
+        successors += (
+            self.successor_rate
+            * jnp.where(step.terminal, here, 0)[:, None]
+            * (identity - successors)
+        )
+        return Occupancy(
+            successors, rewards + self.reward_rate * here * (step.reward - rewards), here
+        )
+
+    def latents(self, state: Occupancy, step: Step) -> Mapping[str, Array]:
+        return {"value": self._values(state, step)}

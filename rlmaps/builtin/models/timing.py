@@ -1,0 +1,178 @@
+"""Parts that give a model of choices reaction times, in seconds."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from rlmaps.core.parameters import Scalar, parameter
+from rlmaps.core.parts import Part
+from rlmaps.core.responses import Choice, TimedChoice
+from rlmaps.core.steps import Step
+from rlmaps.errors import DataError
+
+if TYPE_CHECKING:
+    from rlmaps.data.trials import Trials
+
+# Contaminants' times are exponential, so that no press is too fast or too slow for them.
+CONTAMINANT_SECONDS = 2.0
+_EARLIEST = 1e-4
+
+
+def wiener_density(time: Array, drift: Array, start: Array) -> Array:
+    """Of first passage at 0, between bounds at 0 and 1, by the series of Navarro & Fuss (2009)."""
+    early, late = jnp.clip(time, _EARLIEST, 0.3), jnp.maximum(time, 0.3)
+    tilt = -drift * start - drift**2 * time / 2
+    images = sum(
+        x * jnp.exp(tilt - x**2 / (2 * early)) for x in (start + 2 * k for k in range(-2, 3))
+    )
+    modes = sum(
+        k * jnp.exp(tilt - (k * math.pi) ** 2 * late / 2) * jnp.sin(k * math.pi * start)
+        for k in (1, 2, 3)
+    )
+    return jnp.where(time < 0.3, images * jax.lax.rsqrt(2 * math.pi * early**3), math.pi * modes)
+
+
+class Accumulation(TimedChoice):
+    """A decision that takes time, after a delay, or else a random press at a random time."""
+
+    part: Any
+
+    def density(self, choice: Array, time: Array) -> Array:
+        raise NotImplementedError
+
+    def decide(self, key: PRNGKeyArray) -> tuple[Array, Array]:
+        raise NotImplementedError
+
+    @property
+    def _at_random(self) -> Choice:
+        return Choice(jnp.zeros_like(self.choice.weights), available=self.choice.available)
+
+    def log_prob(self, value: tuple[Array, Array]) -> Scalar:
+        (choice, rt), share = value, self.part.contaminant
+        time = rt - self.part.non_decision_time
+        decided = jnp.where(time > _EARLIEST, self.density(choice, jnp.maximum(time, _EARLIEST)), 0)
+        stray = (
+            self._at_random.probabilities[choice]
+            * jnp.exp(-rt / CONTAMINANT_SECONDS)
+            / CONTAMINANT_SECONDS
+        )
+        return jnp.log((1 - share) * decided + share * stray)
+
+    def sample(self, key: PRNGKeyArray) -> Any:
+        keys = jax.random.split(key, 4)
+        (choice, time), is_stray = (
+            self.decide(keys[0]),
+            jax.random.uniform(keys[1]) < self.part.contaminant,
+        )
+        return (
+            jnp.where(is_stray, self._at_random.sample(keys[2]), choice),
+            jnp.where(
+                is_stray,
+                CONTAMINANT_SECONDS * jax.random.exponential(keys[3]),
+                time + self.part.non_decision_time,
+            ),
+        )
+
+
+class _Diffusing(Accumulation):
+    def density(self, choice: Array, time: Array) -> Array:
+        logits, area, start = self.choice.logits, self.part.boundary**2, self.part.starting_point
+        drift = jnp.where(choice == 1, -1, 1) * (logits[1] - logits[0])
+        return wiener_density(time / area, drift, jnp.where(choice == 1, 1 - start, start)) / area
+
+    def decide(self, key: PRNGKeyArray) -> tuple[Array, Array]:
+        """By inverting the distribution on a grid that is even in log time."""
+        edges = np.linspace(math.log(2e-4), math.log(5), 201)
+        times = jnp.exp((edges[1:] + edges[:-1]) / 2) * self.part.boundary**2
+        masses = jnp.concatenate(
+            [self.density(jnp.asarray(side), times) * times for side in (0, 1)]
+        )
+        cumulative, (draw, within) = jnp.cumsum(masses), jax.random.uniform(key, (2,))
+        choice, cell = jnp.divmod(jnp.sum(cumulative[:-1] <= draw * cumulative[-1]), len(times))
+        return choice, times[cell] * jnp.exp((within - 0.5) * (edges[1] - edges[0]))
+
+
+class _Racing(Accumulation):
+    @property
+    def _drifts(self) -> Float[Array, " action"]:
+        return self.part.speed * self.choice.probabilities + 1e-6
+
+    def density(self, choice: Array, time: Array) -> Array:
+        drifts, bound, root = self._drifts, self.part.threshold, jnp.sqrt(2 * time)
+        short, over = (bound - drifts * time) / root, (bound + drifts * time) / root
+        arrives = bound / (math.sqrt(math.pi) * root * time) * jnp.exp(-(short**2))
+        waits = (jax.lax.erfc(-short) - jnp.exp(2 * bound * drifts) * jax.lax.erfc(over)) / 2
+        waits = jnp.where(self._at_random.probabilities > 0, jnp.maximum(waits, 0), 1)
+        return jnp.prod(jnp.where(jnp.arange(drifts.size) == choice, arrives, waits))
+
+    def decide(self, key: PRNGKeyArray) -> tuple[Array, Array]:
+        """Inverse Gaussian times (Michael et al. 1976), in a form that stays accurate for slow
+        drifts."""
+        (first, second), mean = jax.random.split(key), self.part.threshold / self._drifts
+        ratio = mean * jax.random.normal(first, mean.shape) ** 2 / (2 * self.part.threshold**2)
+        factor = 1 + ratio + jnp.sqrt(ratio * (ratio + 2))
+        times = jnp.where(
+            jax.random.uniform(second, mean.shape) < factor / (1 + factor),
+            mean / factor,
+            mean * factor,
+        )
+        times = jnp.where(self._at_random.probabilities > 0, times, jnp.inf)
+        return times.argmin(), times.min()
+
+
+class Timing(Part):
+    """rt, in seconds, is non_decision_time plus the time to decide. A share `contaminant` of the
+    presses is random instead, at an exponential time with a mean of 2 s.
+    """
+
+    non_decision_time: Scalar = parameter(0, 3, typical=(0.15, 0.4), search=(0.05, 0.5))
+    contaminant: Scalar = parameter(0.0001, 1, typical=(0.005, 0.05), fixed=0.02)
+
+    stage = 2
+    is_timed = True
+    excludes = ("Diffusion", "Race", "Lapse")
+
+    def prepare(self, trials: "Trials") -> "Trials":
+        times = trials.columns["rt"][trials.mark("scored")]
+        if len(times) and np.median(times) > 30:
+            raise DataError(
+                "Reaction times must be in seconds here, but their median is "
+                f"{np.median(times):g}. Divide them by 1000."
+            )
+        trials.require(
+            ~trials.mark("scored") | (trials.columns["rt"] < 150),
+            "rt is over 150 s. Leave such trials out with --unscored.",
+        )
+        return trials
+
+
+class Diffusion(Timing):
+    """Drift diffusion between two actions (Ratcliff 1978; Pedersen et al. 2017). Evidence with unit
+    noise starts at starting_point * boundary, and runs to 0 for the first action or to boundary for
+    the second. The drift is the model's difference of logits over boundary, so that from the middle
+    the choices follow its softmax.
+    """
+
+    boundary: Scalar = parameter(0.2, 6, typical=(1, 2.2), search=(0.8, 3))
+    starting_point: Scalar = parameter(0.05, 0.95, typical=(0.4, 0.6), fixed=0.5)
+
+    def adjust(self, choice: Choice, state: tuple[()], step: Step) -> Any:
+        if step.design.n_actions != 2 or choice.available is not None:
+            raise DataError("ddm needs two actions that are always on offer. Use the part race.")
+        return _Diffusing(choice, self)
+
+
+class Race(Timing):
+    """A race of diffusions (Tillman et al. 2020). Each action gathers evidence with unit noise and
+    a drift of speed * the model's probability of it. The first to reach threshold is chosen.
+    """
+
+    threshold: Scalar = parameter(0.1, 4, typical=(0.8, 1.8), search=(0.5, 2))
+    speed: Scalar = parameter(0.1, 10, typical=(2, 5), search=(1, 6))
+
+    def adjust(self, choice: Choice, state: tuple[()], step: Step) -> Any:
+        return _Racing(choice, self)

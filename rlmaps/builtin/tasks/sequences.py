@@ -1,0 +1,176 @@
+"""Tasks whose trials can have several steps."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from rlmaps.builtin.models.conditioning import MOST_STEPS
+from rlmaps.builtin.tasks.settings import Checked, setting
+from rlmaps.core.steps import Design, Step
+from rlmaps.core.task import Columns
+from rlmaps.errors import unknown
+
+Trial = Int[Array, ""]
+
+# The stimuli of the first and the second half of training, with their rewards.
+_PARADIGMS = {
+    "discrimination": ({"A": 1, "B": 0}, {"A": 0, "B": 1}),
+    "blocking": ({"A": 1}, {"A+B": 1}),
+    "overshadowing": ({"A+B": 1, "C": 1}, {"A+B": 1, "C": 1}),
+    "inhibition": ({"A": 1, "A+B": 0}, {"A": 1, "A+B": 0}),
+}
+
+
+class TwoStep(Checked):
+    """A first choice leads to one of two states, where a second may pay (Daw et al. 2011).
+
+    The four chances of reward drift between 0.25 and 0.75.
+    """
+
+    common: float = setting(0.7, "chance that action 1 leads to state 2, and action 2 to 3", 0, 1)
+    drift: float = setting(0.025, "standard deviation of a chance's change per trial", 0, 0.25)
+
+    def design(self) -> Design:
+        return Design((1, 2))
+
+    def init(self, key: PRNGKeyArray) -> tuple[Array, Array]:
+        return jnp.asarray(0), jax.random.uniform(key, (2, 2), minval=0.25, maxval=0.75)
+
+    def offer(self, state: tuple[Array, Array], trial: Trial, key: PRNGKeyArray) -> Columns:
+        return {"state": state[0]}
+
+    def answer(
+        self, state: tuple[Array, Array], step: Step, key: PRNGKeyArray
+    ) -> tuple[Any, Columns]:
+        (place, chances), (for_outcome, for_drift) = state, jax.random.split(key)
+        draw, is_last = jax.random.uniform(for_outcome), place > 0
+        reached = jnp.where(draw < self.common, 1 + step.choice, 2 - step.choice)
+        moved = chances + is_last * self.drift * jax.random.normal(for_drift, (2, 2))
+        following = jnp.where(is_last, 0, reached), 0.75 - jnp.abs(0.5 - (moved - 0.25) % 1)
+        return following, {
+            "reward": is_last & (draw < chances[place - 1, step.choice]),
+            "terminal": is_last,
+        }
+
+
+class Tabular(Checked):
+    """A task from tables, which may change from phase to phase. The stimulus is the state.
+
+    A subclass gives `tables`, and may give `phase`.
+    """
+
+    def tables(
+        self,
+    ) -> tuple[
+        Float[np.ndarray, "phase state"],
+        Float[np.ndarray, "phase state action state+1"],
+        Float[np.ndarray, "phase state action"],
+    ]:
+        """The chances of starting in each state, those of the next state or else the end, and
+        rewards."""
+        raise NotImplementedError
+
+    def phase(self, trial: Trial) -> Array:
+        return jnp.asarray(0)
+
+    def design(self) -> Design:
+        _, states, actions = np.shape(self.tables()[2])
+        return Design(tuple(range(1, actions + 1)), tuple(range(1, states + 1)))
+
+    def reward_scale(self) -> float:
+        return float(np.abs(self.tables()[2]).max()) or 1.0
+
+    def init(self, key: PRNGKeyArray) -> Array:
+        return jnp.asarray(self.design().n_stimuli)
+
+    def offer(self, state: Array, trial: Trial, key: PRNGKeyArray) -> Columns:
+        starts = jnp.asarray(self.tables()[0])[self.phase(trial)]
+        start = jax.random.categorical(key, jnp.log(starts))
+        return {
+            "phase": self.phase(trial) + 1,
+            "stimulus": jnp.where(state == len(starts), start, state),
+        }
+
+    def answer(self, state: Array, step: Step, key: PRNGKeyArray) -> tuple[Array, Columns]:
+        chances, reward = (
+            jnp.asarray(x)[step.phase - 1, step.stimulus, step.choice] for x in self.tables()[1:]
+        )
+        following = jax.random.categorical(key, jnp.log(chances))
+        return following, {"reward": reward, "terminal": following == len(chances) - 1}
+
+
+class Revaluation(Tabular):
+    """Rewards or transitions change out of sight of the first choice (Momennejad et al. 2017).
+
+    In phase 1, state 1 leads by its actions to 2 or 3, and those to 4, which pays 1, and 5, which
+    pays 0.1. Phase 2 starts in 2 or 3, with the rewards or those transitions swapped. Phase 3
+    starts in 1 again.
+    """
+
+    change: str = setting("reward", "what is swapped: reward or transition")
+    phase_length: int = setting(30, "trials in each phase", 1)
+
+    def __check_init__(self) -> None:
+        if self.change not in ("reward", "transition"):
+            raise unknown("change", self.change, ("reward", "transition"))
+
+    def default_trials(self) -> int:
+        return 3 * self.phase_length
+
+    def phase(self, trial: Trial) -> Array:
+        return jnp.minimum(trial // self.phase_length, 2)
+
+    def tables(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        following = np.tile([[1, 2], [3, 3], [4, 4], [5, 5], [5, 5]], (3, 1, 1))
+        rewards = np.tile(np.array([0, 0, 0, 1, 0.1])[:, None], (3, 1, 2))
+        if self.change == "reward":
+            rewards[1:, [3, 4]] = rewards[1:, [4, 3]]
+        else:
+            following[1:, [1, 2]] = following[1:, [2, 1]]
+        return (
+            np.array([[1, 0, 0, 0, 0], [0, 0.5, 0.5, 0, 0], [1, 0, 0, 0, 0]]),
+            np.eye(6)[following],
+            rewards,
+        )
+
+
+class Conditioning(Checked):
+    """Pavlovian conditioning in two halves. A reward comes on a trial's last step.
+
+    discrimination rewards A and not B, then the reverse. blocking rewards A, then A+B.
+    overshadowing rewards A+B and C. inhibition rewards A and not A+B.
+    """
+
+    paradigm: str = setting("discrimination", "or blocking, overshadowing, inhibition")
+    half: int = setting(40, "trials in each half", 1)
+    steps: int = setting(1, "steps in each trial", 1, MOST_STEPS)
+
+    def __check_init__(self) -> None:
+        if self.paradigm not in _PARADIGMS:
+            raise unknown("paradigm", self.paradigm, _PARADIGMS)
+
+    def design(self) -> Design:
+        return Design(
+            stimuli=tuple(sorted({x for half in _PARADIGMS[self.paradigm] for x in half}))
+        )
+
+    def default_trials(self) -> int:
+        return 2 * self.half
+
+    def _planned(self, trial: Trial) -> Array:
+        stimuli = self.design().stimuli
+        plan = [
+            ([(stimuli.index(x), reward) for x, reward in half.items()] * 2)[:2]
+            for half in _PARADIGMS[self.paradigm]
+        ]
+        return jnp.asarray(plan)[jnp.minimum(trial // self.half, 1), trial % 2]
+
+    def offer(self, state: tuple[()], trial: Trial, key: PRNGKeyArray) -> Columns:
+        return {"stimulus": self._planned(trial)[0]}
+
+    def answer(self, state: tuple[()], step: Step, key: PRNGKeyArray) -> tuple[tuple[()], Columns]:
+        is_last = step.step == self.steps
+        return state, {"reward": is_last * self._planned(step.trial)[1], "terminal": is_last}
