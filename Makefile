@@ -4,13 +4,16 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo test test-slow lint benchmarks
 
 demo: $(VENV)/has-rlmaps
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/has-dev
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n 2 -m "not slow"
+
+test-slow: $(VENV)/has-dev
+	$(BIN)/python -m pytest -q -n 2 -m slow
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
@@ -18,7 +21,8 @@ lint: $(VENV)/has-dev
 	$(BIN)/mypy
 
 benchmarks: $(VENV)/has-benchmarks
-	status=0; for name in fit_speed scaling; do \
+	status=0; for name in fit_speed family_speed costa_speed scaling analyses reading \
+		similarity calibration presets; do \
 		$(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 $(BIN)/python:

@@ -16,6 +16,7 @@ PEPS = {
 }
 
 
+@pytest.mark.slow
 def test_the_real_data(real_data):
     result = rl.reproduce("ballard2019", data=real_data / "ballard2019", quiet=True)
     ours = result.table.set_index("quantity")["ours"]
@@ -38,6 +39,7 @@ def test_the_real_data(real_data):
     assert "published ranking needs that late value" in result.text
 
 
+@pytest.mark.slow
 def test_without_data_everything_is_labelled_simulated(command, tmp_path):
     status, _, message = command("reproduce", "ballard2019", "--out", "out")
     assert status == 0 and "SIMULATED" in message and "ds001590" in message

@@ -360,6 +360,7 @@ def test_three_cues_share_the_leak():
 
 
 @pytest.mark.parametrize("model", ["imprecise_map", "mb_mf_mix"])
+@pytest.mark.slow
 def test_the_analyses_work_on_rats(rats, model):
     assert (
         rl.recover(model, rats, datasets=28, quiet=True).table.set_index("parameter")[
@@ -370,6 +371,7 @@ def test_the_analyses_work_on_rats(rats, model):
     assert "by_phase" in set(rl.check(model, rats, simulations=3, quiet=True).table["statistic"])
 
 
+@pytest.mark.slow
 def test_the_reproduction_on_simulated_rats_and_then_on_their_table(command, tmp_path):
     result = rl.reproduce("costa2023", quiet=True)
     ours = result.table.set_index("quantity")["ours"]

@@ -22,25 +22,25 @@ def simulated(name, subjects=2, **options):
     return rl.simulate(name, task, subjects=subjects, settings=settings, quiet=True, **options)
 
 
+@pytest.mark.parametrize("name", LOOPS)
+def test_a_model_matches_its_plain_loop(name):
+    trials = simulated(name, 1)
+    own = rl.latents(name, trials, parameters=trials, quiet=True)
+    truth = {key[5:]: value for key, value in own.iloc[0].items() if key.startswith("true_")}
+    actions = rl.task(PRESETS[name][0], **PRESETS[name][1]).design().actions
+    rows = list((own.assign(a=own["choice"].map(actions.index)) if actions else own).itertuples())
+    np.testing.assert_allclose(
+        np.exp(own["loglik"]), list(LOOPS[name](types.SimpleNamespace(**truth), rows)), rtol=1e-9
+    )
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PRESETS)
 def test_a_preset_simulates_fits_and_has_finite_gradients_at_its_bounds(name, float64):
     trials = simulated(name)
     at_truth = rl.latents(name, trials, parameters=trials, quiet=True)
     fits = rl.fit(name, trials, quiet=True).table
     assert (fits["loglik"].to_numpy() >= at_truth.groupby("subject")["loglik"].sum() - 1e-6).all()
-
-    if name in LOOPS:
-        own = at_truth[at_truth["subject"] == 1]
-        truth = {key[5:]: value for key, value in own.iloc[0].items() if key.startswith("true_")}
-        actions = rl.task(PRESETS[name][0], **PRESETS[name][1]).design().actions
-        rows = list(
-            (own.assign(a=own["choice"].map(actions.index)) if actions else own).itertuples()
-        )
-        np.testing.assert_allclose(
-            np.exp(own["loglik"]),
-            list(LOOPS[name](types.SimpleNamespace(**truth), rows)),
-            rtol=1e-9,
-        )
 
     # As far out as a sampler can go, one parameter at a time: within 1e-13 of a bound.
     likelihood = rl.likelihood(name, trials)
@@ -131,6 +131,7 @@ def test_timed_choices_integrate_to_1_and_agree_with_their_samplers(part, values
     assert total == pytest.approx(1, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_one_very_fast_press_does_not_decide_the_fit():
     trials = simulated("delta+ddm")
     clean, spoiled = (
@@ -183,6 +184,7 @@ def test_successors_follow_a_new_reward_but_not_a_new_transition(change, follows
     assert ((test["value_2"] > test["value_1"]).mean() > 0.5) == follows
 
 
+@pytest.mark.slow
 def test_two_step_stays_tell_planning_from_habit():
     trials = simulated("two_step_mb", 40, fix={"first_inverse_temperature": 8})
     table = rl.check(
@@ -232,6 +234,7 @@ HBAYESDM = {
 
 
 @pytest.mark.parametrize("name", HBAYESDM)
+@pytest.mark.slow
 def test_hbayesdms_files_load_with_no_options(name, tmp_path):
     trials = simulated(name, **({"trials": 180} if name == "selection" else {}))
     HBAYESDM[name](trials).rename(columns={"subject": "subjID"}).to_csv(
@@ -244,6 +247,7 @@ def test_hbayesdms_files_load_with_no_options(name, tmp_path):
     assert ours["n"].sum() == len(trials)
 
 
+@pytest.mark.slow
 def test_collins_people_match_the_authors_fits(real_data):
     data = rl.read(
         real_data / "collins2018/trials.csv",
@@ -273,6 +277,7 @@ def test_collins_people_match_the_authors_fits(real_data):
     ).sum() >= 39
 
 
+@pytest.mark.slow
 def test_turis_learning_and_transfer_fit_together(real_data):
     learn, transfer = (
         pd.read_csv(real_data / f"turi2017/placebo_tdcs_{x}.csv") for x in ("learn", "transfer")

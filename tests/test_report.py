@@ -1,6 +1,8 @@
 import re
 from html.parser import HTMLParser
 
+import pytest
+
 import rlmaps as rl
 
 
@@ -37,6 +39,7 @@ def test_a_report_stands_alone_and_keeps_labels_as_text(trials, command, tmp_pat
         assert words in page.text
 
 
+@pytest.mark.slow
 def test_the_report_on_trepkas_mice_says_who_wins_and_what_is_missed(real_data):
     options = {"columns": {"subject": "mouse"}, "by": "session", "fix": {"initial_value": 0.5}}
     models = "delta", "dual_rate", "forgetting"

@@ -148,6 +148,7 @@ def test_ranks_of_true_values_are_uniform():
         assert stats.kstest(found[name], "uniform").pvalue > 0.002, name
 
 
+@pytest.mark.slow
 def test_effects_of_groups_conditions_and_trials_come_back():
     random = np.random.default_rng(1)
     grid = pd.MultiIndex.from_product(
@@ -210,6 +211,7 @@ def test_a_wrong_formula_is_refused_before_sampling(trials, formula, words):
         )
 
 
+@pytest.mark.slow
 def test_the_command_saves_and_other_commands_take_the_file(people, command):
     people.to_csv("t.csv", index=False)
     fixed = "--fix", "inverse_temperature=4"
@@ -293,6 +295,7 @@ def test_a_failure_to_converge_is_in_the_file_the_summary_and_the_status(people,
     assert status == 0 and "Not converged yet" in message
 
 
+@pytest.mark.slow
 def test_held_out_subjects_match_quadrature(people):
     few = people[people["subject"] < "s3"]
     options = {"fix": STEEP, "pooling": "complete", "draws": 2000, "quiet": True}
@@ -313,6 +316,7 @@ def test_held_out_subjects_match_quadrature(people):
     np.testing.assert_allclose(found.tables["subjects"]["elpd"].iloc[2:], expected, atol=0.1)
 
 
+@pytest.mark.slow
 def test_the_likelihood_serves_a_numpyro_model(people, posterior, float64):
     likelihood = rl.likelihood("delta", people, fix=STEEP)
     rates = np.array([0.2, 0.6])
@@ -338,6 +342,7 @@ def test_the_likelihood_serves_a_numpyro_model(people, posterior, float64):
     )
 
 
+@pytest.mark.slow
 def test_zorowitzs_people_match_the_published_stan_posterior(real_data, float64):
     example = runpy.run_path(str(Path(__file__).parent.parent / "examples/own_numpyro_model.py"))
     data = pd.read_csv(real_data / "zorowitz2023/data.csv", dtype={"subject": str})
@@ -381,3 +386,19 @@ def test_zorowitzs_people_match_the_published_stan_posterior(real_data, float64)
         ("loss_rate", "eta_n"),
     ):
         assert np.corrcoef(ours[name], theirs[[f"{stan}[{i}]" for i in people.index]])[0, 1] >= 0.99
+
+
+def test_sessions_get_their_own_values_within_their_subject():
+    random = np.random.default_rng(2)
+    trials = with_rates(
+        special.expit(random.normal(-0.5, 0.2, 8).repeat(4) + random.normal(0, 1, 32)), trials=200
+    )
+    trials = trials.assign(session=trials["subject"] % 4, subject=(trials["subject"] - 1) // 4)
+    found = rl.sample("delta", trials, by="session", fix=STEEP, quiet=True)
+    summary = rl.summarise(found).set_index("quantity")
+    assert (
+        summary["low"]["learning_rate_within_sd"] < 1 < summary["high"]["learning_rate_within_sd"]
+    )
+    assert summary["mean"]["learning_rate_sd"] < summary["mean"]["learning_rate_within_sd"]
+    truth = trials.groupby(["subject", "session"], sort=False)["true_learning_rate"].first()
+    assert np.corrcoef(flat(found, "learning_rate").mean(axis=0), truth)[0, 1] > 0.8
