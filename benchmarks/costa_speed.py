@@ -86,7 +86,9 @@ def main() -> None:
     ):
         options = {"method": "wls", "starts": starts, "quiet": True}
         rl.fit("imprecise_map", rats.iloc[: 20 * 154], **options)
-        seconds, fit = cpu_seconds(rl.fit, "imprecise_map", rats, **options)
+        seconds, fit = cpu_seconds(
+            rl.fit, "imprecise_map", rats if starts else rats.iloc[: sample * 154], **options
+        )
         ours, excess = seconds / len(fit.table), fit.table["loss"][:sample] / losses - 1
         good, better = np.mean(excess <= 1e-4), np.mean(excess < -1e-4)
         print(

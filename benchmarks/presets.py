@@ -11,7 +11,7 @@ from benchmarks.measure import machine
 from rlmaps.builtin.presets import PRESETS
 from rlmaps.describe import usual_task
 
-SMALL, LARGE = 20, 400
+SMALL, LARGE = 20, 200
 PAGE = Path(__file__).parent.parent / "docs/model_pages.md"
 
 

@@ -7,7 +7,7 @@ import optax
 import pandas as pd
 import pytest
 from numpyro import distributions
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import rlmaps as rl
 from rlmaps.fitting.descent import descent_for
@@ -101,7 +101,7 @@ def test_standard_errors_come_from_the_information_of_a_plain_loop(actions):
     ],
 )
 def test_intervals_cover_95_percent_of_interior_true_values(model, task, trials, logarithmic):
-    """Short sessions give skewed estimates, for which docs/fitting.md advises the log scale."""
+    """Short sessions give skewed estimates, for which docs/fitting.md advises other scales."""
     bounds = {"learning_rate": (0.15, 0.7)}
     rows = rl.simulate(model, task, subjects=3000, trials=trials, bounds=bounds, quiet=True)
     table, truth = fit(rows, model), rows.groupby("subject").first().reset_index()
@@ -111,6 +111,10 @@ def test_intervals_cover_95_percent_of_interior_true_values(model, task, trials,
         error = (
             estimate * np.log(estimate / truth[column]) if logarithmic else estimate - truth[column]
         )
+        if logarithmic and name == "learning_rate":
+            error = (
+                estimate * (1 - estimate) * (special.logit(estimate) - special.logit(truth[column]))
+            )
         z = (error / table[f"{name}_se"]).dropna()
         assert len(z) > 2800
         # Sampling error is 0.4 points; the rest allows for the intervals being asymptotic.
@@ -253,3 +257,9 @@ def test_a_numpyro_response_takes_its_errors_from_the_hessian():
 def test_bad_options_are_explained(trials, options, message):
     with pytest.raises(rl.RlmapsError, match=message):
         fit(trials, **options)
+
+
+def test_map_leaves_a_bound_on_which_the_prior_has_no_density():
+    fixed = {"gain_rate": 0.6, "loss_rate": 1.0, "inverse_temperature": 10}
+    rows = rl.simulate("dual_rate", "reversal", subjects=400, trials=90, fix=fixed, quiet=True)
+    assert fit(rows, "dual_rate", method="map", starts=1)["loss_rate"].max() < 0.999

@@ -125,6 +125,7 @@ def plan(space: Space, trials: Trials, how: Method) -> Search:
         at_least(1, how.max_iterations, "max_iterations"),
         guesses,
         tuple(i for i, name in enumerate(space.free) if space.build.declared[name].has_corners),
+        guesses is not None,
     )
 
 

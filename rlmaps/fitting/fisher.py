@@ -112,6 +112,9 @@ def newton_step(gradient: Vector, curvature: Matrix, held: Bool[Array, " free"])
     matrix = jnp.where(held[:, None] | held[None, :], jnp.eye(size), curvature)
     step = jnp.where(held, 0, -gradient)
     for k in range(size):
-        factors = (matrix[:, k] - (jnp.arange(size) == k)) / matrix[k, k]
-        matrix, step = matrix - jnp.outer(factors, matrix[k]), step - factors * step[k]
+        inverse = 1 / matrix[k, k]
+        row, part = matrix[k] * inverse, step[k] * inverse
+        is_pivot = jnp.arange(size) == k
+        step = jnp.where(is_pivot, part, step - matrix[:, k] * part)
+        matrix = jnp.where(is_pivot[:, None], row, matrix - jnp.outer(matrix[:, k], row))
     return step

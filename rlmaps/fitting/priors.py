@@ -27,7 +27,7 @@ class Prior:
         if self.over == "bounds":
             share = (multiple - low) / (high - low)
             # The density is 0 on the bounds, where a search may start.
-            return self.distribution.log_prob(1e-12 + share * (1 - 2e-12))
+            return self.distribution.log_prob(1e-8 + share * (1 - 2e-8))
         return self.distribution.log_prob(multiple * scale if self.over == "value" else multiple)
 
     def normalised(self, multiple: Any, scale: Any, low: Any, high: Any) -> np.ndarray:

@@ -28,6 +28,7 @@ _ROUGH, _FINE, _CONVERGED = 1e-4, 1e-9, 1e-3
 _BEYOND_TYPICAL = 2.5
 _FARTHEST = 25.0
 _FINAL_GUESSES = 8
+_NEIGHBOURS, _NEAR = 16, 1.0
 _FOLLOWING = 0.4
 _AT_BOUND = 1e-7
 # Exactly on a bound a model may divide by 0, or take the wrong side of a kink.
@@ -59,6 +60,7 @@ class Search:
     max_iterations: int
     guesses: Float[np.ndarray, "unit guess free"] | None = None
     cornered: tuple[int, ...] = ()
+    looks_around: bool = False
 
     def __call__(self, units: Units) -> Optima:
         columns = self._columns(units)
@@ -75,7 +77,7 @@ class Search:
                 self.descent.digest(columns),
                 columns,
                 own,
-                self.starts,
+                (self.starts, self.looks_around, self.cornered),
                 self.seed,
                 self.max_iterations,
             )
@@ -87,6 +89,8 @@ class Search:
         if self.guesses is not None:
             found.append(self._from_guesses(self.guesses[units], units, columns))
         best = self._better(found[0], found[-1])
+        if self.looks_around:
+            best = self._better(best, self._nearby(best, units, columns))
         for index in self.cornered:
             best = self._better(best, self._at_corner(best, index, units, columns))
         return self._optima(best, units, columns)
@@ -94,6 +98,23 @@ class Search:
     def _better(self, rows: Rows, others: Rows) -> Rows:
         loss = self.descent.at.best.loss
         return np.where((others[:, loss] < rows[:, loss])[:, None], others, rows)
+
+    def _nearby(self, best: Rows, units: Units, columns: Columns) -> Rows:
+        """A few given starts miss the optima that lie just across a kink, which scouts would find."""
+        at, goals = self.descent.at, self._goals(units, _FINE_INSET)
+        rough, centre = self._goals(units, _ROUGH_INSET), best[:, at.best.point]
+        for some in _batches(np.arange(len(units)), _NEIGHBOURS):
+            rows = np.repeat(rough[some], _NEIGHBOURS, axis=0)
+            points = scatter(
+                centre[some] - _NEAR, centre[some] + _NEAR, _NEIGHBOURS, self.seed, True
+            )
+            rows[:, at.point] = np.clip(
+                points.reshape(len(rows), -1), rows[:, at.goal.low], rows[:, at.goal.high]
+            )
+            goals[some, at.point] = self._race(rows, _NEIGHBOURS, columns, True, apart=0.02)[
+                :, at.best.point
+            ]
+        return self._polish(goals, columns)
 
     def _at_corner(self, best: Rows, index: int, units: Units, columns: Columns) -> Rows:
         """Steps that straddle a corner stall, so the rest are polished with it held."""
@@ -195,7 +216,9 @@ class Search:
                 best[some] = self._race(rows, count, columns, single)
         return best
 
-    def _race(self, rows: Rows, count: int, columns: Columns, single: bool) -> Rows:
+    def _race(
+        self, rows: Rows, count: int, columns: Columns, single: bool, apart: float = _FOLLOWING
+    ) -> Rows:
         """The winner of each `count` consecutive lanes."""
         at = self.descent.at
         field = np.arange(len(rows)).reshape(-1, count)
@@ -210,7 +233,7 @@ class Search:
             field = _sorted_by(rows[field, at.best.loss], field)
             winners[racing] = field[:, 0]
             # A lane close behind a better one would only find the same optimum again.
-            dropped = followers(rows[field, at.best.point], _FOLLOWING)
+            dropped = followers(rows[field, at.best.point], apart)
             loss = rows[field, at.best.loss]
             dropped |= loss > loss[:, :1] + 3 + 10 * rows[field, at.best.remaining]
             rows[field[dropped], at.status] = DONE
