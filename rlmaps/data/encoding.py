@@ -1,6 +1,7 @@
 """Turning the columns of a model's roles into numbers, and refusing those that look misread."""
 
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -225,7 +226,8 @@ class Encoder:
     def _refuse_misspelt(self, column: Any, codes: Codes, labels: list[Any]) -> None:
         spelling: dict[str, Any] = {}
         for i, label in enumerate(labels):
-            if (usual := spelling.setdefault(str(label).casefold(), label)) != label:
+            plain = unicodedata.normalize("NFKC", str(label)).casefold().rstrip(".")
+            if (usual := spelling.setdefault(plain, label)) != label:
                 raise DataError(
                     f"At {self.table.place(int(np.argmax(codes == i)))}: '{column}' is '{label}', "
                     f"and elsewhere '{usual}'. If they are one action, say --recode "

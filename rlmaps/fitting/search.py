@@ -100,7 +100,7 @@ class Search:
         return np.where((others[:, loss] < rows[:, loss])[:, None], others, rows)
 
     def _nearby(self, best: Rows, units: Units, columns: Columns) -> Rows:
-        """A few given starts miss the optima that lie just across a kink, which scouts would find."""
+        """A few given starts miss optima just across a kink, which scouts would find."""
         at, goals = self.descent.at, self._goals(units, _FINE_INSET)
         rough, centre = self._goals(units, _ROUGH_INSET), best[:, at.best.point]
         for some in _batches(np.arange(len(units)), _NEIGHBOURS):
