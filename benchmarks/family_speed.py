@@ -146,10 +146,11 @@ def run(name: str, sample: int, targets: Targets) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sample", type=int, default=200, help="data sets that numba fits")
-    sample, targets = parser.parse_args().sample, Targets()
+    parser.add_argument("--model", action="append", choices=CASES, help="only these")
+    given, targets = parser.parse_args(), Targets()
     print(machine(), "\n\n| Model | rlmaps, ms | numba | As good | Better |\n" + "|---" * 5 + "|")
-    for name in CASES:
-        run(name, sample, targets)
+    for name in given.model or CASES:
+        run(name, given.sample, targets)
     targets.finish()
 
 

@@ -239,7 +239,9 @@ REFUSED = {
     "minus one": (lambda t: changed(t, "choice", -1), "line 12.*--missing choice=-1"),
     "a word": (lambda t: changed(t, "choice", "slow"), "line 12.*--missing choice=slow"),
     "a stray full stop": (
-        lambda t: changed(t.assign(choice=t["choice"].map({1: "left", 2: "right"})), "choice", "left."),
+        lambda t: changed(
+            t.assign(choice=t["choice"].map({1: "left", 2: "right"})), "choice", "left."
+        ),
         "--recode left.=left",
     ),
     "two spellings": (

@@ -30,10 +30,20 @@ def wiener_density(time: Array, drift: Array, start: Array) -> Array:
         x * jnp.exp(tilt - x**2 / (2 * early)) for x in (start + 2 * k for k in range(-2, 3))
     )
     modes = sum(
-        k * jnp.exp(tilt - (k * math.pi) ** 2 * late / 2) * jnp.sin(k * math.pi * start)
-        for k in (1, 2, 3)
+        k * jnp.exp(tilt - (k * math.pi) ** 2 * late / 2) * sine
+        for k, sine in enumerate(_sines(start), 1)
     )
     return jnp.where(time < 0.3, images * jax.lax.rsqrt(2 * math.pi * early**3), math.pi * modes)
+
+
+def _sines(share: Array) -> tuple[Array, Array, Array]:
+    """sin(kπ share) for k = 1, 2, 3, by power series: XLA's own sine is not vectorised."""
+    x = math.pi * (0.5 - share)
+    sine, cosine = x * 0, x * 0
+    for k in reversed(range(9)):
+        sine = 1 / math.factorial(2 * k) - x * x * sine
+        cosine = 1 / math.factorial(2 * k + 1) - x * x * cosine
+    return sine, 2 * sine * x * cosine, sine * (3 - 4 * sine**2)
 
 
 class Accumulation(TimedChoice):
