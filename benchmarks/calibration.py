@@ -51,9 +51,16 @@ def ranks(datasets: int, subjects: int, trials: int) -> pd.DataFrame:
     def one(seed: int) -> dict[str, float]:
         table, truth = study(seed, subjects, trials)
         posterior = _sample(table, seed)
-        below = {name: (posterior[name] < x).mean(["chain", "draw"]).to_numpy().ravel() for name, x in truth.items()}
+        below = {
+            name: (posterior[name] < x).mean(["chain", "draw"]).to_numpy().ravel()
+            for name, x in truth.items()
+        }
         shares = {name: x[0] for name, x in below.items()}
-        shares |= {f"{name} of subject {i + 1}": below[name][i] for name in LINKS for i in range(1, subjects)}
+        shares |= {
+            f"{name} of subject {i + 1}": below[name][i]
+            for name in LINKS
+            for i in range(1, subjects)
+        }
         return shares | {"converged": posterior.attrs["converged"]}
 
     with ThreadPoolExecutor(2) as pool:

@@ -8,6 +8,7 @@ With the folder, the null data have the study's real order of trials and its fit
 import resource
 import sys
 import time
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -72,17 +73,17 @@ def speed(trials: pd.DataFrame, targets: Targets) -> None:
         np.hstack([x.tested, x.nuisance])[order[0]] for x, order in zip(pairs, own, strict=True)
     ]
     start = time.perf_counter()
-    looped = [
-        np.mean(
-            [
-                np.linalg.lstsq(x, y[b][order])[0][:6].T
-                for x, y, (_, b) in zip(designs, z, own, strict=True)
-            ],
-            axis=0,
-        )
+    looped: Any = [
+        [
+            np.linalg.lstsq(x, y[b][order])[0][:6].T
+            for x, y, (_, b) in zip(designs, z, own, strict=True)
+        ]
         for order in shared
     ]
     each = (time.perf_counter() - start) / LOOPED
+    # A regressor that repeats the others, as at a learning rate of 1, has no weight to average.
+    estimable = np.array([~np.isnan(x.solver()[:, 0]) for x in pairs])[:, None]
+    looped = (np.array(looped) * estimable).sum(axis=1) / estimable.sum(axis=0)
     gap = np.abs(shuffled_means([x.solver() for x in pairs], z, LOOPED, 0) - looped).max() / np.std(
         looped
     )
