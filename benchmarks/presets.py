@@ -68,6 +68,7 @@ def main() -> None:
         f"{LARGE} simulated subjects with parameters from the typical ranges. Times are warm, in "
         "seconds, on",
         f"{machine()}.",
+        "They are warm, except that the last column includes a compilation for some models.",
         "",
         f"| Model | Steps each | Fit {SMALL} | Simulate {LARGE} | Simulate and fit {LARGE} |",
         "|---" * 5 + "|",
