@@ -137,7 +137,7 @@ def test_values_for_each_trial_belong_to_their_draws(people, posterior):
     assert matches.mean() == pytest.approx(float(np.exp(loglik).mean()), abs=0.003)
     latents = rl.latents("delta", people, parameters=posterior, quiet=True)
     np.testing.assert_allclose(latents["value_1"], posterior.latents["value_1"])
-    np.testing.assert_allclose(latents["loglik"], loglik.mean(["chain", "draw"]), atol=0.05)
+    np.testing.assert_allclose(latents["loglik"], loglik[:, ::5].mean(["chain", "draw"]), atol=1e-3)
     with pytest.raises(rl.DataError, match="other trials"):
         rl.latents("delta", people.iloc[1:], parameters=posterior, quiet=True)
 

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 EXTRAS = ("loglik", "predictions", "latents")
 # Values for each step are kept for at most this many draws, spread evenly.
 KEPT_DRAWS = 1000
-_JITTER = 1e-5
+_JITTER = 2e-4
 
 
 def sample(
@@ -201,8 +201,8 @@ def _extra(kind: str, posterior: Posterior, effort: Effort) -> tuple[str, "xr.Da
         values = per_response(few, loglik_by_name, effort.threads)
         # ArviZ 1.x refuses a response that is as likely in all draws, as a first choice is.
         is_constant = np.ptp(values, axis=(0, 1)) < _JITTER
-        shape = (*values.shape[:2], int(is_constant.sum()))
-        values[..., is_constant] += np.random.default_rng(0).uniform(-_JITTER, _JITTER, shape)
+        ramp = np.linspace(-_JITTER, _JITTER, np.prod(values.shape[:2]))
+        values[..., is_constant] += ramp.reshape(*values.shape[:2], 1)
         return "log_likelihood", trees.dataset_of({response: (values, rows)}, draws)
     values = per_response(few, predicted_responses, effort.threads, effort.seed)
     return "posterior_predictive", trees.dataset_of({response: (values, rows)}, draws)
