@@ -110,6 +110,8 @@ def test_prior_draws_follow_the_priors_and_the_scale_of_rewards(people):
     assert 0.02 < np.median(flat(prior, "inverse_temperature_group")) < 0.05
 
 
+# Whether some response has a high Pareto k depends on the draws; ours must agree either way.
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 def test_arviz_takes_the_result_and_agrees_on_diagnostics(posterior):
     ours = (
         rl.summarise(posterior)
