@@ -25,6 +25,7 @@ from rlmaps.core.task import Task
 from rlmaps.data.options import TableOptions
 from rlmaps.data.table import as_number
 from rlmaps.errors import ModelError, RlmapsError, listing, unknown
+from rlmaps.execution.shipping import run_file
 
 ModelLike = str | Model | type[Model]
 TaskLike: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Task | type[Task]
@@ -170,7 +171,7 @@ def file_of(name: str) -> Path:
 def _from_file(name: str, kind: type) -> Any:
     path, attribute = file_of(name), name.rpartition(".py")[2].removeprefix(":")
     try:
-        module = _run(str(path.resolve()), path.read_bytes())
+        module = run_file(str(path.resolve()), path.read_bytes())
     except RlmapsError:
         raise
     except (OSError, ValueError) as error:
@@ -187,22 +188,3 @@ def _from_file(name: str, kind: type) -> Any:
             f"It defines: {listing(own) or 'none'}."
         )
     return getattr(module, attribute)
-
-
-@functools.cache
-def _run(path: str, source: bytes) -> types.ModuleType:
-    """Run a user's file once for each content: the same classes then reuse their compiled code."""
-    module = types.ModuleType("rlmaps_user_" + hashlib.sha256(source).hexdigest()[:16])
-    module.__file__ = path
-    sys.modules[module.__name__] = module
-    # As for a script, the file may import its neighbours.
-    sys.path.append(os.path.dirname(path))
-    try:
-        exec(compile(source, path, "exec"), vars(module))
-    except Exception as error:
-        raise ModelError(
-            f"Loading {path} failed{place_in(path, error)}. {explain(error)}"
-        ) from error
-    finally:
-        sys.path.remove(os.path.dirname(path))
-    return module

@@ -39,7 +39,8 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise RlmapsError(
-            f"This needs {error.name}, from the '{extra}' extra. In the folder of rlmaps, run: "
-            f"pip install '.[{extra}]'"
-        ) from error
+        raise RlmapsError(f"This needs {error.name}, from {extra_hint(extra)}") from error
+
+
+def extra_hint(extra: str) -> str:
+    return f"the '{extra}' extra. In the folder of rlmaps, run: pip install '.[{extra}]'"

@@ -9,6 +9,7 @@ _TASKS: dict[tuple[str, ...], tuple[str, dict[str, Any]]] = {
     ("actor_critic", "opal"): ("bandit", {"stimuli": 4}),
     ("two_step", "two_step_mf", "two_step_mb"): ("two_step", {}),
     ("successor",): ("revaluation", {}),
+    ("sarsa", "q_learning", "daeb", "daeb_specific"): ("instrumental", {}),
     ("go_nogo",): ("go_nogo", {}),
     ("selection",): ("selection", {}),
     ("rlwm",): ("rlwm", {}),

@@ -38,6 +38,7 @@ class Parameter:
     entries: Callable[[Design], Sequence[Any]] | None
     about: str
     has_corners: bool
+    has_plateaus: bool
 
 
 def parameter(
@@ -52,6 +53,7 @@ def parameter(
     entries: Callable[[Design], Sequence[Any]] | None = None,
     about: str = "",
     has_corners: bool = False,
+    has_plateaus: bool = False,
 ) -> Any:
     """Declare a field of a model as a parameter that lies between `low` and `high`.
 
@@ -66,6 +68,8 @@ def parameter(
         entries: makes it a vector, with one entry for each label that this function returns.
         about: a line for `rlmaps models`.
         has_corners: the likelihood bends at its whole values, so the nearest is tried exactly.
+        has_plateaus: the likelihood is flat in places, so fits scan its whole range, and give a
+            profile interval.
     """
     if not low < high:
         raise ModelError(f"A parameter's bounds must rise, but they are {low} and {high}.")
@@ -73,7 +77,7 @@ def parameter(
     if not low <= start < end <= high or math.isinf(end - start):
         raise ModelError(f"typical={typical} must be a finite range between {low} and {high}.")
     declared = Parameter(
-        low, high, (start, end), search, prior, fixed, unit, entries, about, has_corners
+        low, high, (start, end), search, prior, fixed, unit, entries, about, has_corners, has_plateaus
     )
     return eqx.field(default=fixed, metadata={"parameter": declared})
 

@@ -1,6 +1,7 @@
 """Distributions of what a subject does on one step."""
 
 import abc
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -64,6 +65,13 @@ def _binary_log_prob_jvp(primals: Any, tangents: Any) -> Any:
     return _binary_log_prob(*primals), jnp.where(took_second, first, -second) * tangents[0]
 
 
+def draw_index(weights: Float[Array, " option"], key: PRNGKeyArray) -> Int[Array, ""]:
+    """One of the options, with a chance in proportion to its weight."""
+    *below, total = itertools.accumulate(weights)
+    draw = jax.random.uniform(key, dtype=weights.dtype) * total
+    return sum((x <= draw for x in below), jnp.zeros((), jnp.int32))
+
+
 class Choice(Response):
     """A choice among actions, from `logits` (a softmax) or from `probabilities`.
 
@@ -121,9 +129,7 @@ class Choice(Response):
         return jnp.log(self.probabilities[value])
 
     def sample(self, key: PRNGKeyArray) -> Int[Array, ""]:
-        cumulative = jnp.cumsum(self.probabilities)
-        draw = jax.random.uniform(key, dtype=cumulative.dtype) * cumulative[-1]
-        return jnp.sum(cumulative[:-1] <= draw)
+        return draw_index(self.probabilities, key)
 
     def information(self) -> Information:
         p = self.probabilities

@@ -45,8 +45,11 @@ def begin(model: Model, task: Task, key: PRNGKeyArray) -> Episode:
 
 def advance(
     model: Model, task: Task, episode: Episode, trials: Any
-) -> tuple[Episode, dict[str, Array]]:
-    """Take one step. Its columns have `real` False once the subject has finished `trials`."""
+) -> tuple[Episode, dict[str, Array], State]:
+    """Take one step. Returns the episode after it, its columns, and the state that it began with.
+
+    The columns have `real` False once the subject has finished `trials`.
+    """
     design = task.design()
     # Keys derive from the step's number, so the split of a run into blocks changes nothing.
     keys = [_nth_key(episode.key, 4 * episode.steps + i) for i in range(4)]
@@ -84,18 +87,14 @@ def advance(
         sessions,
         episode.done | known.pop("done", False) | (finished >= trials),
     )
-    return after, known | {"real": ~episode.done}
-
-
-def advance_block(
-    model: Model, task: Task, episode: Episode, trials: Any, steps: int
-) -> tuple[Episode, dict[str, Array]]:
-    return jax.lax.scan(lambda now, _: advance(model, task, now, trials), episode, length=steps)
+    return after, known | {"real": ~episode.done}, learner
 
 
 def rollout(model: Model, task: Task, key: PRNGKeyArray, steps: int) -> Steps:
     """Simulate one subject for a number of steps. `log_likelihood` takes the result as it is."""
-    _, columns = advance_block(model, task, begin(model, task, key), steps, steps)
+    _, columns = jax.lax.scan(
+        lambda now, _: advance(model, task, now, steps)[:2], begin(model, task, key), length=steps
+    )
     columns["scored"] = columns.pop("real") & columns.get("scored", True)
     return Steps(columns, task.design())
 
@@ -111,7 +110,7 @@ def reduce_rollout(
     """Simulate one subject for a number of trials, keeping only `total = record(total, step)`."""
 
     def body(carry: tuple[Episode, Total]) -> tuple[Episode, Total]:
-        episode, columns = advance(model, task, carry[0], trials)
+        episode, columns, _ = advance(model, task, carry[0], trials)
         return episode, record(carry[1], Step(columns, task.design()))
 
     return jax.lax.while_loop(lambda c: ~c[0].done, body, (begin(model, task, key), total))[1]

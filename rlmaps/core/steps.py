@@ -35,10 +35,15 @@ def features_of(stimulus: str) -> list[str]:
 
 @dataclasses.dataclass(frozen=True)
 class Design:
-    """The labels of the actions and stimuli, in the order in which models number them."""
+    """The labels of the actions and stimuli, in the order in which models number them.
+
+    `states_recur` may be False only if no stimulus can come up twice within a trial.
+    """
 
     actions: tuple[Any, ...] = ()
     stimuli: tuple[Any, ...] = ()
+    # Stored records hash a design's text.
+    states_recur: bool = dataclasses.field(default=True, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "actions", tuple(self.actions))

@@ -49,6 +49,10 @@ class Task(eqx.Module):
     def most_trials(self) -> int:
         return MOST_STEPS
 
+    def steps_per_trial(self) -> float:
+        """About how many, so that analyses can size their batches."""
+        return 1
+
     def reward_scale(self) -> float:
         """The size of a large reward, for drawing parameters whose unit depends on it."""
         return 1.0

@@ -1,26 +1,35 @@
-"""Splitting work into chunks, and running them on one thread per core with a progress bar."""
+"""Splitting work into chunks, and running them on threads or a cluster, with a progress bar."""
 
-import os
+import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-import jax
 import numpy as np
 from jaxtyping import Int
 from tqdm import tqdm
 
 from rlmaps.errors import RlmapsError
+from rlmaps.execution import hardware
 
 Result = TypeVar("Result")
 Members = Int[np.ndarray, " member"]
 
 
 def thread_count(threads: int | None) -> int:
-    if threads is None:
-        return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return at_least(1, threads, "threads")
+    return hardware.core_count() if threads is None else at_least(1, threads, "threads")
+
+
+def jobs_at_once(threads: int | None) -> int:
+    """How many of `run_jobs`' jobs run side by side."""
+    count, here = thread_count(threads), hardware.current()
+    if here.client is not None:
+        from rlmaps.execution.cluster import slots
+
+        return slots(here.client)
+    # On an accelerator, threads only let one job's bookkeeping overlap with another's kernels.
+    return count if here.is_cpu else min(count, 4)
 
 
 def at_least(least: int, value: Any, name: str) -> int:
@@ -54,22 +63,39 @@ def run_chunks(
     doing: str,
     quiet: bool,
 ) -> Iterator[tuple[Members, Result]]:
-    """Each chunk with its result, in order. The work runs with 64-bit types enabled."""
-
-    def in_double_precision(chunk: Members) -> Result:
-        # A thread does not inherit this setting, and would silently compute in float32.
-        with jax.enable_x64(True):
-            return work(chunk)
-
-    total = sum(map(len, chunks))
+    """Each chunk with its result, in order. The work runs here, with 64-bit types enabled."""
     pool = ThreadPoolExecutor(threads)
     try:
-        with progress(total, doing, quiet) as bar:
-            for chunk, result in zip(chunks, pool.map(in_double_precision, chunks), strict=True):
-                bar.update(len(chunk))
-                yield chunk, result
+        yield from _counted(pool.map(hardware.for_threads(work), chunks), chunks, doing, quiet)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def run_jobs(
+    job_for: Callable[[Members], Callable[[], Result]],
+    chunks: Sequence[Members],
+    *,
+    threads: int | None,
+    doing: str,
+    quiet: bool,
+) -> Iterator[tuple[Members, Result]]:
+    """The same for jobs that hold only their own chunk's data, and so may go to a cluster."""
+    client = hardware.current().client
+    if client is None:
+        count = jobs_at_once(threads)
+        return run_chunks(lambda x: job_for(x)(), chunks, threads=count, doing=doing, quiet=quiet)
+    from rlmaps.execution.cluster import run_remotely
+
+    return _counted(run_remotely(client, map(job_for, chunks)), chunks, doing, quiet)
+
+
+def _counted(
+    results: Iterator[Result], chunks: Sequence[Members], doing: str, quiet: bool
+) -> Iterator[tuple[Members, Result]]:
+    with progress(sum(map(len, chunks)), doing, quiet) as bar:
+        for chunk, result in zip(chunks, results, strict=True):
+            bar.update(len(chunk))
+            yield chunk, result
 
 
 def progress(total: int, doing: str, quiet: bool) -> tqdm:

@@ -17,12 +17,17 @@ from jax import lax
 from jax.extend.core import Literal
 from jaxtyping import Array
 
-from rlmaps.execution.small_ops import REWRITES
+from rlmaps.execution.large_ops import INDEXING
+from rlmaps.execution.loops import store
+from rlmaps.execution.random_ops import KEY_REWRITES, as_plain
+from rlmaps.execution.small_ops import SMALL_REWRITES
 
+_REWRITES = SMALL_REWRITES | KEY_REWRITES
 _ELEMENTWISE = frozenset(
     """abs add add_any and atan2 ceil clamp convert_element_type cos div eq erf erfc exp exp2 expm1
     floor ge gt integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow rem
-    round rsqrt select_n sign sin sinh cosh sqrt square stop_gradient sub tanh xor""".split()  # noqa: SIM905
+    round rsqrt select_n sign sin sinh cosh sqrt square stop_gradient sub tanh xor erf_inv shift_left
+    shift_right_logical bitcast_convert_type""".split()  # noqa: SIM905
 )
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
 # An intermediate is stored when computing it again would repeat more operations than this.
@@ -54,9 +59,17 @@ class LaneFunction:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it consists of nothing but arithmetic and changes of shape."""
+        """Whether it consists of nothing but arithmetic, look-ups and changes of shape.
+
+        Only such a function may use random keys.
+        """
         names = {operation.primitive.name for operation in self._operations}
-        return names <= _ELEMENTWISE | _RESHAPES.keys() | {"iota"}
+        return names <= _ELEMENTWISE | _RESHAPES.keys() | {"iota"} | INDEXING.keys()
+
+    @property
+    def input_bytes(self) -> int:
+        """What one lane holds, in 64 bits."""
+        return 8 * sum(self._types[slot].size for slot in self._inputs)
 
     def __call__(self, *arguments: Any, single: bool = False) -> Any:
         """Apply it to arrays with a last axis of lanes; in 32 bits throughout if `single`."""
@@ -89,6 +102,8 @@ class LaneFunction:
                 results = [lax.broadcasted_iota(dtype, (*shape, lanes), parameters["dimension"])]
             elif primitive.name in _RESHAPES:
                 results = [_RESHAPES[primitive.name](read(inputs[0]), (*shape, lanes), parameters)]
+            elif primitive.name in INDEXING:
+                results = [INDEXING[primitive.name](*map(read, inputs), **parameters)]
             else:
                 operands = [read(slot).astype(self._types[slot].dtype) for slot in inputs]
                 bind = functools.partial(primitive.bind, **parameters)
@@ -96,11 +111,11 @@ class LaneFunction:
                 pairs = zip(outputs, jax.tree.leaves(mapped), strict=True)
                 results = [x.astype(dtypes[slot]) for slot, x in pairs]
             for slot, result in zip(outputs, results, strict=True):
-                values[slot] = _store(result) if slot in self._stored else result
+                values[slot] = store(result) if slot in self._stored else result
         return jax.tree.unflatten(self._structure, [read(slot) for slot in self._outputs])
 
     def _slot(self, kind: Any) -> int:
-        self._types.append(jax.ShapeDtypeStruct(kind.shape, kind.dtype))
+        self._types.append(as_plain(kind))
         return len(self._types) - 1
 
     def _constant(self, value: Any, kind: Any) -> int:
@@ -132,7 +147,7 @@ class LaneFunction:
         key = (name, inputs, tuple(parameters.items()))
         if key not in self._known:
             kinds = tuple(self._types[slot] for slot in inputs)
-            rewritten = _rewrite(name, kinds, key[2]) if name in REWRITES else None
+            rewritten = _rewrite(name, kinds, key[2]) if name in _REWRITES else None
             if rewritten is not None:
                 self._known[key] = self._inline(rewritten, inputs)
             else:
@@ -165,7 +180,8 @@ class LaneFunction:
             if primitive.name in _RESHAPES:
                 costs[output] = cost
                 continue
-            is_float = jnp.issubdtype(self._types[output].dtype, jnp.floating)
+            dtype = self._types[output].dtype
+            is_float = jnp.issubdtype(dtype, jnp.floating) or dtype == np.int32
             if primitive.name in ("div", "exp", "log") and reads[output] > 1:
                 continue
             if is_float and (reads[output] - 1) * (len(cost) + 1) > _WASTE and len(cost) > 1:
@@ -175,17 +191,9 @@ class LaneFunction:
         return stored
 
 
-def _store(x: Array) -> Array:
-    if jax.__version_info__ >= (0, 11):
-        return lax.optimization_barrier(x)
-    # JAX 0.10 fuses across barriers, but never repeats a division. This one is by 1, which
-    # XLA does not see and LLVM does.
-    return lax.div(x, lax.convert_element_type(lax.bitwise_or(lax.eq(x, x), lax.ne(x, x)), x.dtype))
-
-
 @functools.lru_cache(maxsize=1024)
 def _rewrite(name: str, kinds: tuple[Any, ...], parameters: tuple[tuple[str, Any], ...]) -> Any:
-    traced = jax.make_jaxpr(functools.partial(REWRITES[name], **dict(parameters)))(*kinds)
+    traced = jax.make_jaxpr(functools.partial(_REWRITES[name], **dict(parameters)))(*kinds)
     return traced if traced.jaxpr.outvars else None
 
 

@@ -5,6 +5,7 @@ takes up to ten times as long as the arithmetic. It spares only the tiniest loop
 with the attribute that is set here. Results are the same without it.
 """
 
+import functools
 import hashlib
 import threading
 from collections.abc import Callable
@@ -16,8 +17,11 @@ from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array, Int
 
+from rlmaps.execution import hardware
+
 Carry = TypeVar("Carry")
 
+_MOST_PROGRAMS = 64
 _CPU_OPTIONS = {
     # Otherwise XLA hands the small kernels of a step to other threads, at several times the cost.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
@@ -41,16 +45,22 @@ class CompiledOnce:
 
     def _program(self, arguments: Any) -> tuple[Any, str]:
         leaves, structure = jax.tree.flatten(arguments)
-        key = structure, tuple((np.shape(x), getattr(x, "dtype", type(x))) for x in leaves)
+        here = hardware.current()
+        kinds = tuple((np.shape(x), getattr(x, "dtype", type(x))) for x in leaves)
+        key = here.devices, here.is_cpu, structure, kinds
         with self._lock:
             if key not in self._programs:
-                options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
-                lowered = jax.jit(self._function, compiler_options=options).lower(*arguments)
+                if len(self._programs) >= _MOST_PROGRAMS:
+                    del self._programs[next(iter(self._programs))]
+                options = _CPU_OPTIONS if here.is_cpu else None
+                # A new function each time, since JAX's own cache does not know of `hardware`.
+                jitted = jax.jit(functools.partial(self._function), compiler_options=options)
+                lowered = jitted.lower(*arguments)
                 self._programs[key] = (
                     lowered.compile(),
                     hashlib.sha256(lowered.as_text().encode()).hexdigest(),
                 )
-        return self._programs[key]
+            return self._programs[key]
 
 
 def fused_loop(
@@ -69,7 +79,7 @@ def fused_loop(
     def loop(count: Array, carry: Carry, constants: Any, body: Any = body) -> Carry:
         return lax.fori_loop(np.int32(0), count, lambda i, now: body(i, now, constants), carry)
 
-    if not plain or jax.default_backend() != "cpu":
+    if not plain or not hardware.current().is_cpu:
         return loop(count, carry, constants)
     if jax.__version_info__ >= (0, 12):
         return loop(count, carry, constants, _in_one_piece(body))
@@ -84,8 +94,26 @@ def fused_loop(
 
 
 def _in_one_piece(function: Callable[..., Carry]) -> Callable[..., Carry]:
+    def unmarked(*arguments: Any) -> Carry:
+        # Calls within it would inherit the mark, and stand in the way of fusion.
+        with set_xla_metadata(xla_cpu_small_call=None, inlineable=None):
+            return function(*arguments)
+
     def marked(*arguments: Any) -> Carry:
         with set_xla_metadata(xla_cpu_small_call="true", inlineable="false"):
-            return jax.jit(function)(*arguments)
+            return jax.jit(unmarked)(*arguments)
 
     return marked
+
+
+def store(x: Array) -> Array:
+    """The same array, which XLA computes once and keeps, in place of fusing it into its readers."""
+    if jax.__version_info__ >= (0, 11):
+        return lax.optimization_barrier(x)
+    if x.dtype == np.int32:
+        return store(x.astype(np.float64)).astype(np.int32)
+    if x.dtype.kind != "f":
+        return x
+    # JAX 0.10 fuses across barriers, but never repeats a division. This one is by 1, which
+    # XLA does not see and LLVM does.
+    return lax.div(x, lax.convert_element_type(lax.bitwise_or(lax.eq(x, x), lax.ne(x, x)), x.dtype))

@@ -18,6 +18,8 @@ from jaxtyping import Array
 
 # Masks touch every entry, so beyond this many along an axis true indexing is cheaper.
 SMALL = 32
+# The same for all entries of an array that is sliced, which `large_ops` does at little cost.
+_SLICED = 64
 
 
 def _fold(combine: Callable[[Array, Array], Array]) -> Callable[..., Array | None]:
@@ -37,7 +39,7 @@ def _position(shape: Sequence[int], axis: int) -> Array:
 
 
 def _dynamic_slice(x: Array, *starts: Array, slice_sizes: Sequence[int], **_: Any) -> Array | None:
-    if any(full - size >= SMALL for full, size in zip(x.shape, slice_sizes, strict=True)):
+    if x.size > _SLICED or any(full - size >= SMALL for full, size in zip(x.shape, slice_sizes, strict=True)):
         return None
     for axis, (start, size) in enumerate(zip(starts, slice_sizes, strict=True)):
         picked = lax.slice_in_dim(x, 0, size, axis=axis)
@@ -45,6 +47,14 @@ def _dynamic_slice(x: Array, *starts: Array, slice_sizes: Sequence[int], **_: An
             picked = jnp.where(start >= i, lax.slice_in_dim(x, i, i + size, axis=axis), picked)
         x = picked
     return x
+
+
+def _dynamic_update_slice(x: Array, update: Array, *starts: Array) -> Array | None:
+    partial = [axis for axis in range(x.ndim) if update.shape[axis] < x.shape[axis]]
+    if x.size > _SLICED or any(update.shape[axis] != 1 for axis in partial):
+        return None
+    hits = (_position(x.shape, k) == jnp.clip(starts[k], 0, x.shape[k] - 1) for k in partial)
+    return jnp.where(functools.reduce(jnp.logical_and, hits, jnp.asarray(True)), update, x)
 
 
 def _scatter(combine: Callable[[Array, Array], Array]) -> Callable[..., Array | None]:
@@ -83,6 +93,22 @@ def _concatenate(*pieces: Array, dimension: int) -> Array | None:
     return joined
 
 
+def _argmax(x: Array, *, axes: Sequence[int], index_dtype: Any) -> Array | None:
+    if not 0 < x.shape[axes[0]] <= SMALL:
+        return None
+    is_top = (x == x.max(axes[0], keepdims=True)) | (x != x)
+    return jnp.where(is_top, _position(x.shape, axes[0]), SMALL).min(axes[0]).astype(index_dtype)
+
+
+def _unstack(x: Array, *, axis: int) -> list[Array]:
+    return [lax.index_in_dim(x, i, axis, keepdims=False) for i in range(x.shape[axis])]
+
+
+def _split(x: Array, *, sizes: Sequence[int], axis: int) -> list[Array]:
+    edges = itertools.pairwise(itertools.accumulate(map(int, sizes), initial=0))
+    return [lax.slice_in_dim(x, *pair, axis=axis) for pair in edges]
+
+
 def _stack(*pieces: Array, axis: int) -> Array | None:
     return _concatenate(*(jnp.expand_dims(piece, axis) for piece in pieces), dimension=axis)
 
@@ -105,7 +131,7 @@ def _dot(
     return functools.reduce(jnp.add, terms)
 
 
-REWRITES: dict[str, Any] = {
+SMALL_REWRITES: dict[str, Any] = {
     "reduce_sum": _fold(lax.add),
     "reduce_prod": _fold(lax.mul),
     "reduce_max": _fold(lax.max),
@@ -119,5 +145,9 @@ REWRITES: dict[str, Any] = {
     "scatter-mul": _scatter(jnp.multiply),
     "concatenate": _concatenate,
     "stack": _stack,
+    "unstack": _unstack,
+    "split": _split,
+    "dynamic_update_slice": _dynamic_update_slice,
+    "argmax": _argmax,
     "dot_general": _dot,
 }

@@ -9,18 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from rlmaps.core import rollout
 from rlmaps.core.checks import call
 from rlmaps.core.model import Model, response_of
-from rlmaps.core.parameter_map import ParameterMap
+from rlmaps.core.rollout import Episode
 from rlmaps.core.steps import MOST_STEPS, Design
 from rlmaps.core.task import Task
 from rlmaps.errors import ModelError, RlmapsError
-from rlmaps.execution.batches import Coefficients
-from rlmaps.execution.chunks import power_of_two, run_chunks, thread_count
+from rlmaps.execution import hardware
+from rlmaps.execution.chunks import jobs_at_once, run_jobs
+from rlmaps.execution.loops import CompiledOnce
+from rlmaps.simulation.agents import Agents, Lanes
 from rlmaps.simulation.population import Subjects
 
-_LANES = 512
 _BLOCK = 256
 
 
@@ -39,19 +39,18 @@ def design_for(model: Model, task: Task, model_name: str, task_name: str) -> Des
 
 
 def simulate_steps(
-    build: ParameterMap,
-    task: Task,
-    coefficients: Coefficients,
-    schedules: Subjects,
-    trials: int,
-    seed: int,
-    threads: int | None,
-    quiet: bool,
+    agents: Agents, lanes: Lanes, threads: int | None, quiet: bool
 ) -> tuple[dict[str, np.ndarray], Subjects]:
     """The columns of all subjects' steps, end to end, and each subject's number of steps."""
-    run = functools.partial(_simulate_chunk, build, task, coefficients, schedules, trials, seed)
-    chunks = np.split(np.arange(len(coefficients)), range(_LANES, len(coefficients), _LANES))
-    done = run_chunks(run, chunks, threads=thread_count(threads), doing="Simulating", quiet=quiet)
+    count = len(lanes.number)
+    width = agents.width(count, jobs_at_once(threads))
+    done = run_jobs(
+        lambda own: functools.partial(_unpadded, agents, lanes.take(own), width),
+        np.split(np.arange(count), range(width, count, width)),
+        threads=threads,
+        doing="Simulating",
+        quiet=quiet,
+    )
     pieces = [piece for _, piece in done]
     columns = {
         name: np.concatenate([piece.pop(name) for piece in pieces]) for name in list(pieces[0])
@@ -59,68 +58,48 @@ def simulate_steps(
     return columns, columns.pop("")
 
 
-def _simulate_chunk(
-    build: ParameterMap,
-    task: Task,
-    coefficients: Coefficients,
-    schedules: Subjects,
-    trials: int,
-    seed: int,
-    subjects: Subjects,
-) -> dict[str, np.ndarray]:
-    lanes = np.resize(subjects, min(_LANES, max(power_of_two(len(coefficients)), 32)))
-    given = build, task, jnp.asarray(coefficients[lanes]), jnp.asarray(schedules[lanes])
-    length = -(-trials // -(-trials // _BLOCK))
-    episodes = _begin(*given, jnp.asarray(lanes), jax.random.key(seed))
-    blocks: list[dict[str, np.ndarray]] = []
+def padded_steps(agents: Agents, lanes: Lanes, width: int, xp: Any = jnp) -> dict[str, Any]:
+    """Columns by lane and step, for `width` lanes. With `jnp` they stay on the device."""
+    lanes = lanes.take(np.resize(np.arange(len(lanes.number)), width))
+    usual = int(lanes.trials[0] * agents.task.steps_per_trial())
+    length = _Length(_BLOCK if usual > 8 * _BLOCK else -(-usual // -(-usual // _BLOCK)))
+    episodes, blocks = _begin(agents, lanes), list[dict[str, Array]]()
     while not np.asarray(episodes.done).all():
-        if len(blocks) * length >= MOST_STEPS:
-            raise ModelError(
-                f"{type(task).__name__}.answer has not ended its trials after {MOST_STEPS:,} steps."
-            )
-        episodes, block = _advance(*given, episodes, jnp.asarray(trials), length)
-        blocks.append(jax.device_get(block))
-    columns = {
-        name: x if len(blocks) == 1 else np.concatenate([b[name] for b in blocks], axis=1)
-        for name, x in blocks[0].items()
-    }
-    real = columns.pop("real")[: len(subjects)]
+        if len(blocks) * length.steps >= MOST_STEPS:
+            raise endless(agents.task, "its trials")
+        episodes, block = _advance(agents, lanes, episodes, length)
+        blocks.append(jax.tree.map(xp.asarray, block))
+    return jax.tree.map(lambda *x: xp.concatenate(x, axis=1) if x[1:] else x[0], *blocks)
+
+
+def endless(task: Task, what: str) -> ModelError:
+    name = type(task).__name__
+    return ModelError(f"{name}.answer has not ended {what} after {MOST_STEPS:,} steps.")
+
+
+def _unpadded(agents: Agents, lanes: Lanes, width: int) -> dict[str, np.ndarray]:
+    columns, count = padded_steps(agents, lanes, width, np), len(lanes.number)
+    real = columns.pop("real")[:count]
     kept = slice(None) if real.all() else real.ravel()
     return {"": real.sum(axis=1)} | {
-        name: x[: len(subjects)].reshape(-1, *x.shape[2:])[kept] for name, x in columns.items()
+        name: x[:count].reshape(-1, *x.shape[2:])[kept] for name, x in columns.items()
     }
 
 
-@eqx.filter_jit
-def _begin(
-    build: ParameterMap,
-    task: Task,
-    coefficients: Array,
-    schedules: Array,
-    subjects: Array,
-    key: Array,
-) -> rollout.Episode:
-    def one(own: Array, schedule: Array, subject: Array) -> rollout.Episode:
-        return rollout.begin(
-            build(list(own)), task.for_subject(schedule), jax.random.fold_in(key, subject)
-        )
-
-    return jax.vmap(one)(coefficients, schedules, subjects)
+class _Length(eqx.Module):
+    steps: int = eqx.field(static=True)
 
 
-@eqx.filter_jit
+@CompiledOnce
+def _begin(agents: Agents, lanes: Lanes) -> Episode:
+    return hardware.current().sharded(lambda own, x: x.begin(own), lanes, agents, axis=-1)
+
+
+@CompiledOnce
 def _advance(
-    build: ParameterMap,
-    task: Task,
-    coefficients: Array,
-    schedules: Array,
-    episodes: rollout.Episode,
-    trials: Array,
-    length: int,
-) -> tuple[rollout.Episode, dict[str, Array]]:
-    def one(own: Array, schedule: Array, episode: rollout.Episode) -> Any:
-        return rollout.advance_block(
-            build(list(own)), task.for_subject(schedule), episode, trials, length
-        )
-
-    return jax.vmap(one)(coefficients, schedules, episodes)
+    agents: Agents, lanes: Lanes, episodes: Episode, length: _Length
+) -> tuple[Episode, dict[str, Array]]:
+    episodes, columns = hardware.current().sharded(
+        lambda own, x: x.advance(*own, length.steps), (lanes, episodes), agents, axis=-1
+    )
+    return episodes, jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), columns)

@@ -18,6 +18,7 @@ from rlmaps.execution.batches import Coefficients
 from rlmaps.execution.chunks import at_least
 from rlmaps.fitting.fit import Parameters, table_in
 from rlmaps.output import record_of
+from rlmaps.simulation.agents import Agents, Lanes
 from rlmaps.simulation.in_task import design_for, simulate_steps
 from rlmaps.simulation.population import Subjects, population
 
@@ -62,9 +63,8 @@ def simulate(
     labels, coefficients, schedules = population(
         space, world, source, subjects, trials, at_least(0, seed, "seed")
     )
-    columns, lengths = simulate_steps(
-        space.build, world, coefficients, schedules, trials, seed, threads, quiet
-    )
+    lanes = Lanes.of(coefficients, schedules, np.arange(len(labels)), seed, trials)
+    columns, lengths = simulate_steps(Agents.of(space.build, world), lanes, threads, quiet)
     table = _table(learner, space, labels, coefficients, columns, lengths)
     options = {
         "model": name_of(model),

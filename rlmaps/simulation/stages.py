@@ -26,6 +26,7 @@ from rlmaps.execution.batches import Coefficients, over_steps
 from rlmaps.execution.chunks import at_least
 from rlmaps.fitting.driver import Method
 from rlmaps.fitting.fit import Problem
+from rlmaps.simulation.agents import Agents, Lanes
 from rlmaps.simulation.in_task import design_for, simulate_steps
 from rlmaps.simulation.payoffs import NEIGHBOURS, Payoffs, estimated_payoffs, recorded_payoffs
 from rlmaps.simulation.population import Expected
@@ -92,7 +93,7 @@ class InTask:
         return design_for(model, self.task, name, self.name)
 
     def length(self) -> int:
-        return self.trials
+        return int(self.trials * self.task.steps_per_trial())
 
     def summary(self, units: Units) -> Summary:
         return Expected(self.task)
@@ -100,9 +101,8 @@ class InTask:
     def simulate(
         self, build: ParameterMap, coefficients: Coefficients, units: Units, how: Method, seed: int
     ) -> Trials:
-        columns, lengths = simulate_steps(
-            build, self.task, coefficients, units, self.trials, seed, how.threads, True
-        )
+        lanes = Lanes.of(coefficients, units, np.arange(len(units)), seed, self.trials)
+        columns, lengths = simulate_steps(Agents.of(build, self.task), lanes, how.threads, True)
         starts = np.append(0, np.cumsum(lengths))
         new_run = columns["reset"].copy() if "reset" in columns else np.zeros(starts[-1], bool)
         new_run[starts[:-1]] = True

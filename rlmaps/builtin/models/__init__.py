@@ -10,7 +10,9 @@ from rlmaps.builtin.models import (
     gambling,
     parts,
     planning,
+    song,
     timing,
+    traces,
 )
 from rlmaps.builtin.models.parts import Bias, Lapse, Stickiness
 from rlmaps.builtin.models.values import DualRate, Forgetting, ValueLearner
@@ -32,6 +34,10 @@ MODELS: dict[str, tuple[Model, str]] = {
     "two_step_mf": (planning.ModelFree(), "two_step, model-free alone"),
     "two_step_mb": (planning.ModelBased(), "two_step, model-based alone"),
     "successor": (planning.Successor(), "the successor representation"),
+    "sarsa": (traces.Sarsa(), "SARSA with eligibility traces, on any states"),
+    "q_learning": (traces.QLearning(), "Q-learning, on any states"),
+    "daeb": (song.Daeb(), "go and no-go tables behind a basal-ganglia circuit whose GPe pauses"),
+    "daeb_specific": (song.ActionSpecific(), "daeb with separate feedback for each action"),
     "go_nogo": (cognition.GoNoGo(), "values with a go bias and a Pavlovian bias"),
     "selection": (cognition.Selection(), "dual_rate on pairs of symbols, with transfer"),
     "rlwm": (cognition.WorkingMemory(), "slow learning beside a limited working memory"),

@@ -1,6 +1,6 @@
 """Built-in tasks, by name."""
 
-from rlmaps.builtin.tasks import cognition, sequences
+from rlmaps.builtin.tasks import cognition, sequences, song
 from rlmaps.builtin.tasks.bandits import Bandit, Reversal
 from rlmaps.builtin.tasks.conjunctive import Conjunctive
 from rlmaps.builtin.tasks.costa import Devaluation, Transfer
@@ -14,6 +14,9 @@ TASKS: dict[str, type[Task]] = {
     "transfer": Transfer,
     "two_step": sequences.TwoStep,
     "revaluation": sequences.Revaluation,
+    "instrumental": song.Instrumental,
+    "three_cue": song.ThreeCue,
+    "serial_reversal": song.SerialReversal,
     "conditioning": sequences.Conditioning,
     "go_nogo": cognition.GoNoGo,
     "selection": cognition.Selection,

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from rlmaps.builtin.models.conditioning import MOST_STEPS
 from rlmaps.builtin.tasks.settings import Checked, setting
+from rlmaps.builtin.tasks.tabular import Tabular
 from rlmaps.core.steps import Design, Step
 from rlmaps.core.task import Columns
 from rlmaps.errors import unknown
@@ -54,52 +55,6 @@ class TwoStep(Checked):
             "reward": is_last & (draw < chances[place - 1, step.choice]),
             "terminal": is_last,
         }
-
-
-class Tabular(Checked):
-    """A task from tables, which may change from phase to phase. The stimulus is the state.
-
-    A subclass gives `tables`, and may give `phase`.
-    """
-
-    def tables(
-        self,
-    ) -> tuple[
-        Float[np.ndarray, "phase state"],
-        Float[np.ndarray, "phase state action state+1"],
-        Float[np.ndarray, "phase state action"],
-    ]:
-        """The chances of starting in each state, those of the next state or else the end, and
-        rewards."""
-        raise NotImplementedError
-
-    def phase(self, trial: Trial) -> Array:
-        return jnp.asarray(0)
-
-    def design(self) -> Design:
-        _, states, actions = np.shape(self.tables()[2])
-        return Design(tuple(range(1, actions + 1)), tuple(range(1, states + 1)))
-
-    def reward_scale(self) -> float:
-        return float(np.abs(self.tables()[2]).max()) or 1.0
-
-    def init(self, key: PRNGKeyArray) -> Array:
-        return jnp.asarray(self.design().n_stimuli)
-
-    def offer(self, state: Array, trial: Trial, key: PRNGKeyArray) -> Columns:
-        starts = jnp.asarray(self.tables()[0])[self.phase(trial)]
-        start = jax.random.categorical(key, jnp.log(starts))
-        return {
-            "phase": self.phase(trial) + 1,
-            "stimulus": jnp.where(state == len(starts), start, state),
-        }
-
-    def answer(self, state: Array, step: Step, key: PRNGKeyArray) -> tuple[Array, Columns]:
-        chances, reward = (
-            jnp.asarray(x)[step.phase - 1, step.stimulus, step.choice] for x in self.tables()[1:]
-        )
-        following = jax.random.categorical(key, jnp.log(chances))
-        return following, {"reward": reward, "terminal": following == len(chances) - 1}
 
 
 class Revaluation(Tabular):

@@ -1,0 +1,77 @@
+"""Sending jobs to the workers of a Dask cluster, together with the user's own code."""
+
+import collections
+import contextlib
+import dataclasses
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import rlmaps
+from rlmaps.errors import RlmapsError, needs_extra
+from rlmaps.execution import hardware
+from rlmaps.execution.shipping import SOURCES, packed, run_file
+
+with needs_extra("dask"):
+    import distributed
+
+Result = TypeVar("Result")
+
+
+@contextlib.contextmanager
+def connected(client: Any) -> Iterator[distributed.Client]:
+    if isinstance(client, distributed.Client):
+        yield client
+        return
+    try:
+        own = distributed.Client(client, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise RlmapsError(f"Cannot reach a Dask scheduler at {client}: {error}") from error
+    with own:
+        yield own
+
+
+def slots(client: distributed.Client) -> int:
+    """How many jobs the cluster runs at once. One that has no workers yet may get them later."""
+    return max(sum(client.nthreads().values()), 1)
+
+
+def run_remotely(client: distributed.Client, jobs: Iterable[Callable[[], Result]]) -> Iterator[Result]:
+    """Each job's result, in order. A job carries all it needs, so any worker can take it over."""
+    waiting: collections.deque[distributed.Future] = collections.deque()
+    try:
+        for job in jobs:
+            parcel = rlmaps.__version__, list(SOURCES), packed(job)
+            waiting.append(client.submit(_run, *parcel, pure=False))
+            while len(waiting) > 3 * slots(client):
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    except distributed.KilledWorker as error:
+        raise RlmapsError(
+            "Several workers in turn died on the same chunk. They may need more memory."
+        ) from error
+    finally:
+        client.cancel(list(waiting))
+
+
+def _run(version: str, sources: list[tuple[str, bytes]], job: bytes) -> Any:
+    if version != rlmaps.__version__:
+        raise RlmapsError(f"A worker has rlmaps {rlmaps.__version__}, and this machine {version}.")
+    for source in sources:
+        # A file that the job needs is missed below, and one that it does not need is no matter.
+        with contextlib.suppress(RlmapsError):
+            run_file(*source)
+    # Dask runs a job on each of a worker's threads, so a job gets one core.
+    with hardware.on(dataclasses.replace(hardware.current(), cores=1)):
+        return hardware.for_threads(lambda: _unpacked(job)())()
+
+
+def _unpacked(job: bytes) -> Callable[[], Any]:
+    try:
+        return pickle.loads(job)
+    except ImportError as error:
+        raise RlmapsError(
+            f"A worker cannot load your code ({error}). A model's own file travels with the work, "
+            "but whatever it imports must be installed there, or lie on a shared disk."
+        ) from error

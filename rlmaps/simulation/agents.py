@@ -1,0 +1,171 @@
+"""The compiled part of a simulation: a model in a task, on many lanes, a block of steps at a time.
+
+Every array has the lanes on its last axis.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from rlmaps.core import rollout
+from rlmaps.core.model import Model, State
+from rlmaps.core.parameter_map import ParameterMap
+from rlmaps.core.rollout import Episode
+from rlmaps.core.task import Task
+from rlmaps.execution import hardware
+from rlmaps.execution.chunks import power_of_two
+from rlmaps.execution.lanes import LaneFunction
+from rlmaps.execution.loops import fused_loop
+
+# What is kept of a step: from the model, its state, the step's columns and the trials so far.
+Observer = Callable[[Model, State, dict[str, Array], Array], Any]
+
+_CACHE_BYTES, _SMALL_STATE = 1 << 17, 1 << 10
+
+
+class Lanes(NamedTuple):
+    """Who acts in each lane. Random numbers depend on nothing but the `seed` and the `number`."""
+
+    coefficients: list[Float[Any, " lane"]]
+    schedule: Int[Any, " lane"]
+    number: Int[Any, " lane"]
+    seed: Int[Any, " lane"]
+    trials: Int[Any, " lane"]
+
+    @classmethod
+    def of(
+        cls, coefficients: np.ndarray, schedules: Any, numbers: Any, seed: int, trials: int
+    ) -> "Lanes":
+        rest = (np.broadcast_to(np.int64(x), len(numbers)) for x in (schedules, numbers, seed, trials))
+        return cls(list(coefficients.T), *rest)
+
+    def take(self, lanes: np.ndarray) -> "Lanes":
+        return jax.tree.map(lambda x: x[lanes], self)
+
+
+def _all_columns(model: Model, state: State, columns: dict[str, Array], trial: Array) -> Any:
+    return columns
+
+
+class Agents(eqx.Module):
+    """A task's arrays, such as a schedule, are arguments. All else is part of the program."""
+
+    arrays: Any
+    build: ParameterMap = eqx.field(static=True)
+    settings: Any = eqx.field(static=True)
+    observe: Observer = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, build: ParameterMap, task: Task, observe: Observer = _all_columns) -> "Agents":
+        arrays, others = eqx.partition(task, eqx.is_array)
+        leaves, structure = jax.tree.flatten(others)
+        return cls(arrays, build, (structure, tuple((type(x), x) for x in leaves)), observe)
+
+    @property
+    def task(self) -> Task:
+        structure, leaves = self.settings
+        return eqx.combine(self.arrays, jax.tree.unflatten(structure, [x for _, x in leaves]))
+
+    def width(self, count: int, jobs: int, kept: int = 1 << 14) -> int:
+        """How many of `count` agents a job takes, if `jobs` run at once and each has `kept` bytes."""
+        here, size = hardware.current(), self._state_bytes()
+        if not here.is_cpu:
+            each = max(power_of_two(-(-count // len(here.devices))), 64)
+            return len(here.devices) * min(each, here.room_for(size + kept, 1 << 18))
+        if size <= _SMALL_STATE:
+            most = min(power_of_two(_CACHE_BYTES // size), 512)
+            return len(here.devices) * min(most, max(power_of_two(count), 64))
+        # Each lane costs so much that an even split pays for a compilation.
+        rounds = jobs * len(here.devices) * -(-count // (64 * jobs * len(here.devices)))
+        return len(here.devices) * max(4 * -(-count // (4 * rounds)), 8)
+
+    def begin(self, lanes: Lanes) -> Episode:
+        return self._on_lanes(lambda x: _without_keys(self._begin(x)), self._lane())[0](lanes)
+
+    def observed(self) -> Any:
+        """The shapes and types of what is kept of one lane's step."""
+        return _observed(self._abstract())
+
+    def advance(self, lanes: Lanes, episodes: Episode, length: int) -> tuple[Episode, Any]:
+        """What is kept of `length` steps comes with the steps on a first axis."""
+        step, is_plain = self._on_lanes(self._step, *self._examples())
+
+        def body(t: Array, carry: Any, lanes: Lanes) -> Any:
+            after, seen = step(lanes, carry[0])
+            write = functools.partial(
+                lax.dynamic_update_index_in_dim, index=t, axis=0, allow_negative_indices=False
+            )
+            return after, jax.tree.map(write, carry[1], seen)
+
+        blank = jax.tree.map(
+            lambda x: jnp.zeros((length, *x.shape, len(lanes.number)), x.dtype), self.observed()
+        )
+        # Every lane has trials, but a count that XLA knew would be a constant of the fused loop.
+        count = (length * (lanes.trials[0] > 0)).astype(np.int32)
+        return fused_loop(count, body, (episodes, blank), lanes, plain=is_plain)
+
+    def _on_lanes(self, function: Callable[..., Any], *examples: Any) -> tuple[Any, bool]:
+        """A function of one lane as one of all, and whether that is plain enough to be fused."""
+        if not jax.tree.leaves(self.arrays):
+            rewritten = LaneFunction(function, *examples)
+            if rewritten.is_plain:
+                return rewritten, True
+        return jax.vmap(function, -1, -1), False
+
+    def _begin(self, lane: Lanes) -> Episode:
+        key = jax.random.fold_in(jax.random.key(lane.seed), lane.number)
+        model, task = self.build(lane.coefficients), self.task.for_subject(lane.schedule)
+        return rollout.begin(model, task, key)
+
+    def _step(self, lane: Lanes, episode: Episode) -> tuple[Episode, Any]:
+        model, task = self.build(lane.coefficients), self.task.for_subject(lane.schedule)
+        episode = _with_keys(episode, self._kinds())
+        after, columns, state = rollout.advance(model, task, episode, lane.trials)
+        return _without_keys(after), self.observe(model, state, columns, episode.trials)
+
+    def _lane(self) -> Lanes:
+        return Lanes([np.float64(0)] * len(self.build.names), *[np.int64(0)] * 4)
+
+    def _kinds(self) -> Episode:
+        return _kinds(self._abstract())
+
+    def _abstract(self) -> "Agents":
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), self)
+
+    def _examples(self) -> tuple[Lanes, Episode]:
+        return self._lane(), jax.eval_shape(_without_keys, self._kinds())
+
+    def _state_bytes(self) -> int:
+        return 8 * sum(math.prod(x.shape) for x in jax.tree.leaves(self._kinds()))
+
+
+@functools.lru_cache(maxsize=64)
+@jax.enable_x64(True)
+def _kinds(agents: Agents) -> Episode:
+    return jax.eval_shape(Agents._begin, agents, agents._lane())
+
+
+@functools.lru_cache(maxsize=64)
+@jax.enable_x64(True)
+def _observed(agents: Agents) -> Any:
+    return jax.eval_shape(Agents._step, agents, *agents._examples())[1]
+
+
+def _is_key(x: Any) -> bool:
+    return bool(jnp.issubdtype(x.dtype, jax.dtypes.prng_key))
+
+
+def _without_keys(episode: Episode) -> Episode:
+    return jax.tree.map(lambda x: jax.random.key_data(x) if _is_key(x) else x, episode)
+
+
+def _with_keys(episode: Episode, kinds: Episode) -> Episode:
+    return jax.tree.map(lambda x, kind: jax.random.wrap_key_data(x) if _is_key(kind) else x, episode, kinds)

@@ -1,0 +1,245 @@
+"""Simulating a grid of parameters and settings, and keeping only summaries of each run."""
+
+import functools
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import lax
+
+from rlmaps.catalogue import ModelLike, TaskLike, find_function, find_model, find_task, name_of
+from rlmaps.core.model import Model
+from rlmaps.core.parameter_map import ParameterMap
+from rlmaps.core.parameters import declarations
+from rlmaps.core.space import Constraints, Space
+from rlmaps.core.steps import MOST_STEPS, Design
+from rlmaps.core.task import Task
+from rlmaps.data.frames import labels_of, one_column_each
+from rlmaps.data.options import as_tuple
+from rlmaps.errors import RlmapsError
+from rlmaps.execution import hardware
+from rlmaps.execution.chunks import at_least, jobs_at_once, run_jobs
+from rlmaps.execution.hardware import Placement, placed
+from rlmaps.execution.loops import CompiledOnce
+from rlmaps.output import record_of
+from rlmaps.simulation.agents import Agents, Lanes
+from rlmaps.simulation.in_task import design_for, endless
+from rlmaps.simulation.population import MOST_ROWS, Expected, draw
+from rlmaps.simulation.recorders import Quantity, Recorder, Recording
+
+Record = Quantity | Recorder
+
+
+@placed
+def sweep(
+    model: ModelLike,
+    task: TaskLike,
+    *,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    runs: int = 100,
+    trials: int | None = None,
+    record: Record | Sequence[Record] | Mapping[str, Record] = "reward",
+    every: int | None = None,
+    by: Quantity | None = None,
+    bins: int = 128,
+    settings: Mapping[str, Any] | None = None,
+    fix: Mapping[str, float] | None = None,
+    free: str | Sequence[str] | None = None,
+    bounds: Mapping[str, tuple[float, float]] | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    quiet: bool = False,
+    **placement: Unpack[Placement],
+) -> pd.DataFrame:
+    """Simulate every combination in a grid. No step is kept, so memory does not grow with them.
+
+    The table has a row for each combination, run and bin, with its `steps` and `trials`. A run has
+    the random numbers of that subject in `simulate`, at every combination.
+
+    Args:
+        grid: the values to try, for parameters of the model and settings of the task.
+        runs: how many for each combination.
+        record: columns or latents to average over steps, by name or as in "max:gpe"; functions of
+            a step; or `Recorder`s. A dict names them.
+        every: make a bin of so many trials, labelled by its last. By default a run is one bin.
+        by: make a bin for each value of a column such as "session", or of a function of the step.
+            Steps with a negative value are left out.
+        bins: with `by`, a number above all its values.
+
+    Other keywords are those of `simulate`.
+
+    >>> table = sweep("delta", "bandit", grid={"learning_rate": [0.1, 0.5]}, runs=3, every=100)
+    >>> table[["learning_rate", "run", "trial", "steps"]].iloc[-1].tolist()
+    [0.5, 3.0, 200.0, 100.0]
+    """
+    learner, constraints = find_model(model), Constraints(fix=fix, free=free, bounds=bounds)
+    axes = {name: list(as_tuple(_listed(values))) for name, values in (grid or {}).items()}
+    given = {*(settings or {}), *(fix or {}), *(bounds or {}), *as_tuple(free)}
+    for name in (name for name, values in axes.items() if name in given or not values):
+        raise RlmapsError(f"'{name}' is in the grid, so it needs values there and nowhere else.")
+    if every is not None and by is not None:
+        raise RlmapsError("Make bins either of `every` so many trials, or `by` a column.")
+    runs, seed = at_least(1, runs, "runs"), at_least(0, seed, "seed")
+    _refuse_large(runs * math.prod(map(len, axes.values())))
+    own = tuple(declarations(learner))
+    of_task = [x for x in axes if not any(x == y or x.startswith(f"{y}_") for y in own) or hasattr(find_task(task, {}, {}), x) and x not in own]
+    recorders, tables = _recorders(record), []
+    for values in itertools.product(*(axes[name] for name in of_task)):
+        chosen = dict(zip(of_task, values, strict=True))
+        world = find_task(task, {**(settings or {}), **chosen}, {})
+        design = design_for(learner, world, name_of(model), name_of(task))
+        count = at_least(1, world.default_trials() if trials is None else trials, "trials")
+        if count > world.most_trials():
+            raise RlmapsError(f"{name_of(task)} has at most {world.most_trials():,} trials.")
+        size = MOST_STEPS if every is None else at_least(1, every, "every")
+        most = -(-count // size) if by is None else at_least(1, bins, "bins")
+        recording = Recording(recorders, design, by, size, most)
+        varied = {name: values for name, values in axes.items() if name not in of_task}
+        labels, lanes = _grid(learner, world, design, varied, constraints, runs, seed, count)
+        for name in reversed(of_task):
+            labels.insert(0, name, [getattr(world, name)] * len(labels))
+        agents = Agents.of(ParameterMap(learner, design), world, recording)
+        tables.append(_table(labels, recording, learner, count, _run(agents, lanes, threads, quiet)))
+    table = pd.concat(tables, ignore_index=True)
+    options = {"model": name_of(model), "task": name_of(task), "grid": axes, "runs": runs}
+    options |= {"trials": trials, "record": [name for name, _ in recorders[1:]], "every": every}
+    options |= {"by": getattr(by, "__name__", by), "settings": settings, "seed": seed}
+    table.attrs["rlmaps"] = record_of("sweep", {**options, **constraints})
+    return table
+
+
+def _listed(values: Any) -> Any:
+    return list(values) if isinstance(values, range | np.ndarray | pd.Series) else values
+
+
+def _refuse_large(numbers: int) -> None:
+    if numbers > MOST_ROWS:
+        raise RlmapsError(
+            f"That sweep would give over {MOST_ROWS:,} numbers. Use fewer runs, values or bins."
+        )
+
+
+def _recorders(record: Any) -> tuple[tuple[str, Recorder], ...]:
+    found = {"trials": Recorder("terminal", "sum")}
+    pairs = record.items() if isinstance(record, Mapping) else ((None, x) for x in as_tuple(record))
+    for name, each in pairs:
+        if isinstance(each, str):
+            how, _, rest = each.partition(":")
+            has_how = how in ("mean", "sum", "max", "min") and rest
+            each = Recorder(_quantity(rest), how) if has_how else Recorder(_quantity(each))
+        recorder = each if isinstance(each, Recorder) else Recorder(find_function(each))
+        usual = getattr(recorder.of, "__name__", str(recorder.of)).strip("<>")
+        name = name or (usual if recorder.how == "mean" else f"{recorder.how}_{usual}")
+        if found.setdefault(name, recorder) is not recorder:
+            raise RlmapsError(f"Two columns would be named '{name}'. In Python, a dict names them.")
+    return tuple(found.items())
+
+
+def _quantity(text: str) -> Quantity:
+    return find_function(text) if ".py:" in text else text
+
+
+def _grid(
+    model: Model,
+    task: Task,
+    design: Design,
+    axes: dict[str, list[Any]],
+    constraints: Constraints,
+    runs: int,
+    seed: int,
+    trials: int,
+) -> tuple[pd.DataFrame, Lanes]:
+    """Each lane's labels and values. What is neither given nor varied is drawn for each run."""
+    build, blocks = ParameterMap(model, design), []
+    points = [dict(zip(axes, x, strict=True)) for x in itertools.product(*axes.values())]
+    for point in points:
+        fix = {**(constraints.get("fix") or {}), **point}
+        space = Space(build, cast(Constraints, {**constraints, "fix": fix}), keep_given=True)
+        blocks.append(draw(space, Expected(task), runs, seed))
+    coefficients, numbers = np.concatenate(blocks), np.tile(np.arange(runs), len(points))
+    labels = {name: np.repeat([float(x[name]) for x in points], runs) for name in axes}
+    labels["run"] = numbers + 1
+    labels |= {name: coefficients[:, build.names.index(name)] for name in space.free}
+    schedules = numbers % max(len(task.subjects()), 1)
+    return pd.DataFrame(labels), Lanes.of(coefficients, schedules, numbers, seed, trials)
+
+
+def _run(agents: Agents, lanes: Lanes, threads: int | None, quiet: bool) -> list[Any]:
+    count, recording = len(lanes.number), cast(Recording, agents.observe)
+    numbers = recording.bins * sum(x.size for x in agents.observed()["values"])
+    _refuse_large(count * numbers)
+    width = agents.width(count, jobs_at_once(threads), 16 * numbers)
+    done = run_jobs(
+        lambda own: functools.partial(_job, agents, lanes.take(own), width),
+        np.split(np.arange(count), range(width, count, width)),
+        threads=threads,
+        doing="Simulating",
+        quiet=quiet,
+    )
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces), *(totals for _, totals in done))
+
+
+def _job(agents: Agents, lanes: Lanes, width: int) -> list[Any]:
+    count, bins = len(lanes.number), cast(Recording, agents.observe).bins
+    padded = lanes.take(np.resize(np.arange(count), width))
+    totals, highest, done = jax.device_get(_recorded(agents, padded))
+    if not done.all():
+        raise endless(agents.task, "a trial")
+    if highest.max() >= bins:
+        raise RlmapsError(f"`by` reaches {highest.max():,}, so `bins` must be above that.")
+    return jax.tree.map(lambda x: np.moveaxis(x, -1, 0)[:count].reshape(-1, *x.shape[1:-1]), totals)
+
+
+@CompiledOnce
+def _recorded(agents: Agents, lanes: Lanes) -> Any:
+    return hardware.current().sharded(_record, lanes, agents, axis=-1)
+
+
+def _record(lanes: Lanes, agents: Agents) -> Any:
+    """The totals by bin and lane, each lane's highest bin, and whether it came to its end."""
+    recording, count = cast(Recording, agents.observe), len(lanes.number)
+    kinds = agents.observed()["values"]
+    length = int(np.clip((1 << 16) // (count * sum(x.size for x in kinds)), 16, 128))
+
+    def goes_on(carry: Any) -> Any:
+        # Keys count steps in 32 bits.
+        is_sound = (carry[0].steps_in_trial < MOST_STEPS) & (carry[0].steps < 1 << 29)
+        return (~carry[0].done).any() & (carry[0].done | is_sound).all()
+
+    def block(carry: Any) -> Any:
+        episodes, seen = agents.advance(lanes, carry[0], length)
+        return episodes, recording.add(carry[1], seen), jnp.maximum(carry[2], seen["bin"].max(0))
+
+    start = agents.begin(lanes), recording.blank(kinds, count), jnp.zeros(count, np.int32)
+    episodes, totals, highest = lax.while_loop(goes_on, block, start)
+    by_bin = jax.tree.map(lambda x: jnp.moveaxis(x.reshape(count, -1, *x.shape[1:]), 0, -1), totals)
+    return by_bin, highest, episodes.done
+
+
+def _table(
+    labels: pd.DataFrame, recording: Recording, model: Model, trials: int, totals: list[Any]
+) -> pd.DataFrame:
+    steps = totals[0][1]
+    rows = np.flatnonzero(steps)
+    lane, place = np.divmod(rows, recording.bins)
+    columns: dict[str, Any] = {}
+    if isinstance(recording.by, str):
+        coded = labels_of(model, recording.design).get(recording.by)
+        columns[recording.by] = pd.Series(coded).array.take(place) if coded else place
+        if recording.by == "trial":
+            columns["trial"] = place + 1
+    elif recording.by is not None:
+        columns["bin"] = place
+    elif recording.every < MOST_STEPS:
+        columns["trial"] = np.minimum((place + 1) * recording.every, trials)
+    found = recording.results(jax.tree.map(lambda x: x[rows], totals))
+    columns |= {"steps": steps[rows], "trials": found.pop("trials").astype(int)}
+    found = one_column_each(found, recording.design)
+    for name in found.keys() & {*labels, *columns} | columns.keys() & set(labels):
+        raise RlmapsError(f"Two columns would be named '{name}'. In Python, a dict names them.")
+    return pd.concat([labels.iloc[lane].reset_index(drop=True), pd.DataFrame(columns | found)], axis=1)
