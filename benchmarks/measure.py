@@ -57,3 +57,13 @@ class Targets:
         for met, text in self._lines:
             print("met   " if met else "MISSED", text)
         raise SystemExit(not all(met for met, _ in self._lines))
+
+
+def row(*cells: Any, header: bool = False) -> None:
+    """A line of a Markdown table."""
+    print(
+        "|",
+        " | ".join(map(str, cells)),
+        "|" + ("\n" + "|---" * len(cells) + "|") * header,
+        flush=True,
+    )

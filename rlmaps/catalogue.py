@@ -1,11 +1,8 @@
 """Finding models and tasks by name, among the built-in ones or in a user's file."""
 
 import dataclasses
-import functools
-import hashlib
 import os
 import re
-import sys
 import types
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +14,6 @@ import pandas as pd
 from rlmaps.builtin.models import MODELS, PARTS
 from rlmaps.builtin.tasks import TASKS
 from rlmaps.builtin.tasks.schedule import read_schedule
-from rlmaps.core.checks import explain, place_in
 from rlmaps.core.model import Model, response_of
 from rlmaps.core.parameters import declarations
 from rlmaps.core.parts import Part, WithParts

@@ -17,6 +17,7 @@ from rlmaps.data.trees import is_posterior
 from rlmaps.errors import DataError, RlmapsError, listing
 from rlmaps.execution.batches import Coefficients, over_steps
 from rlmaps.execution.chunks import tell
+from rlmaps.execution.hardware import placed
 from rlmaps.fitting.driver import Method
 from rlmaps.fitting.fit import FitOptions, Parameters, Problem, split_options, table_in
 from rlmaps.output import record_of
@@ -60,6 +61,7 @@ def prepared(
     )
 
 
+@placed
 def latents(
     model: ModelLike,
     data: Data,

@@ -19,6 +19,12 @@ PLAIN = {
     "products": lambda x, i: x @ x.T @ CONSTANT + jnp.outer(x[:, 0], x[0]) + x[0] @ x[1],
     "joins": lambda x, i: jnp.concatenate([x, jnp.stack([x[2], -x[0]])])[::-1, ::2].reshape(-1),
     "softmax": lambda x, i: jax.nn.log_softmax(x, axis=0) * jax.nn.one_hot(i, 4),
+    "read from a large array": lambda x, i: jnp.outer(x, x)[2 * i + 3] + jnp.outer(x, x)[1, i],
+    "write to one": lambda x, i: jax.lax.dynamic_update_slice(jnp.outer(x, x), x, (2 * i, i)),
+    "write a row": lambda x, i: jax.lax.dynamic_update_index_in_dim(x, x[0] * 2, i, 0),
+    "take apart": lambda x, i: (
+        sum(jnp.unstack(x)) * jnp.split(x, 2, axis=1)[1].sum() + x[1].argmax()
+    ),
     "logic": lambda x, i: jnp.where((x > 0).any(axis=0) & (x < 1).all(), x.min(), i),
 }
 OTHER = {
@@ -49,3 +55,21 @@ def test_it_computes_what_vmap_does_with_derivatives(float64, name):
     assert single[0].dtype == np.float32
     np.testing.assert_allclose(single, expected, rtol=1e-4, atol=1e-4)
     assert lanes.is_plain or name in OTHER
+
+
+def test_random_numbers_are_jaxs_own(float64):
+    def draw(seed):
+        a, b = jax.random.split(jax.random.fold_in(jax.random.key(seed), seed % 5))
+        again = jax.random.wrap_key_data(jax.random.key_data(b) + 1)
+        return (
+            jax.random.normal(a, (2, 3)),
+            jax.random.uniform(again, dtype=np.float32),
+            jax.random.randint(b, (4,), 0, 1000),
+            jax.random.categorical(a, jnp.arange(5.0) / 4),
+        )
+
+    seeds = jnp.asarray(np.random.default_rng(0).integers(2**62, size=16))
+    lanes = LaneFunction(draw, seeds[0])
+    assert lanes.is_plain
+    for ours, theirs in zip(jax.jit(lanes)(seeds), jax.vmap(draw, -1, -1)(seeds), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-14)

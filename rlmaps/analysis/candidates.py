@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, cast
 
@@ -40,6 +41,17 @@ def named(models: Any) -> dict[str, ModelLike]:
                 )
             found[name] = each
     return found
+
+
+def told_apart(names: Sequence[str], given: Sequence[Any]) -> list[str]:
+    """Two fits of one model, with other options, also get their files or else their places."""
+    paths = [os.fspath(x) if isinstance(x, str | os.PathLike) else None for x in given]
+    return [
+        name
+        if names.count(name) == 1
+        else f"{name} ({path if path and paths.count(path) == 1 else i + 1})"
+        for i, (name, path) in enumerate(zip(names, paths, strict=True))
+    ]
 
 
 def share_out(models: Mapping[str, ModelLike], options: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -12,7 +12,7 @@ import pandas as pd
 from rlmaps.analysis import candidates
 from rlmaps.analysis.crossvalidation import held_out_logliks
 from rlmaps.analysis.predictive_density import compare_posteriors
-from rlmaps.analysis.selection import select_models
+from rlmaps.analysis.selection import totals_by_model
 from rlmaps.bayes.population import Structure
 from rlmaps.bayes.posterior import Effort
 from rlmaps.bayes.sample import sample_problem, tree_of
@@ -21,6 +21,7 @@ from rlmaps.data.ordering import identify
 from rlmaps.data.trees import is_posterior
 from rlmaps.errors import DataError, RlmapsError, listing, unknown
 from rlmaps.execution.chunks import tell
+from rlmaps.execution.hardware import placed
 from rlmaps.fitting.driver import Method
 from rlmaps.fitting.fit import Fit, FitOptions, Problem, split_options
 from rlmaps.output import read_record, record_of
@@ -57,6 +58,7 @@ class Scores:
         return cls(name, table, record["data"]["response"], record["data"]["scored"])
 
 
+@placed
 def compare(
     *given: Any,
     evidence: str | None = None,
@@ -200,17 +202,8 @@ def _scores(fit: Any) -> Scores:
 
 
 def _with_distinct_names(fits: Sequence[Any], scores: list[Scores]) -> list[Scores]:
-    """Two fits of one model, with other options, are told apart by their files or places."""
-    names = [each.name for each in scores]
-    return [
-        each
-        if names.count(each.name) == 1
-        else dataclasses.replace(
-            each,
-            name=f"{each.name} ({i + 1 if isinstance(fit, Fit) or fits.count(fit) > 1 else fit})",
-        )
-        for i, (fit, each) in enumerate(zip(fits, scores, strict=True))
-    ]
+    names = candidates.told_apart([each.name for each in scores], fits)
+    return [dataclasses.replace(x, name=name) for x, name in zip(scores, names, strict=True)]
 
 
 def _by_subject(scores: Sequence[Scores]) -> tuple[list[str], dict[str, list[str]]]:
@@ -270,12 +263,7 @@ def _totals(subjects: pd.DataFrame, evidence: str) -> pd.DataFrame:
     column, factor, _ = EVIDENCE[evidence]
     if column not in subjects:
         raise RlmapsError("Laplace evidence needs priors. Fit every model with --method map.")
-    groups = subjects.drop(columns="subject").groupby("model", sort=False)
-    logs = pd.DataFrame({name: factor * rows[column].to_numpy() for name, rows in groups})
-    table = groups.sum().reset_index()
-    table.insert(1, "subjects", len(logs))
-    table["best_for"] = np.bincount(logs.to_numpy().argmax(axis=1), minlength=len(table))
-    return table.merge(select_models(logs), on="model")
+    return totals_by_model(subjects, column, factor)[0]
 
 
 def _verdict(table: pd.DataFrame, evidence: str) -> str:

@@ -79,10 +79,8 @@ def held_out_folds(trials: Trials, over: str, folds: int | None) -> Iterator[Row
 def pooled(trials: Trials, groups: list[Units]) -> Trials:
     """One unit for each group, in which its members follow one another and each starts afresh."""
     joined = trials.take(np.concatenate(groups))
-    reset = joined.mark("reset").copy()
-    reset[joined.starts[:-1]] = True
     return dataclasses.replace(
-        joined.with_columns(reset=reset),
+        joined.with_columns(reset=joined.afresh),
         starts=joined.starts[np.cumsum([0, *map(len, groups)])],
         labels=pd.DataFrame({"group": range(len(groups))}),
         left_open={},

@@ -6,8 +6,8 @@ from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtri
 
+from rlmaps.analysis.refitting import Rival, refits
 from rlmaps.catalogue import ModelLike, TaskLike
 from rlmaps.core.space import Space
 from rlmaps.data.dataset import Data, read
@@ -15,13 +15,14 @@ from rlmaps.data.options import as_tuple
 from rlmaps.data.trials import Units
 from rlmaps.errors import RlmapsError, unknown
 from rlmaps.execution.chunks import at_least, progress, tell
-from rlmaps.fitting.driver import Estimates, plan, run
+from rlmaps.execution.hardware import placed
+from rlmaps.fitting.driver import plan, profile_drop, run
 from rlmaps.fitting.fit import Fit, FitOptions, Problem, split_options
-from rlmaps.fitting.methods import estimate, refuse_pooling
+from rlmaps.fitting.methods import refuse_pooling
 from rlmaps.fitting.search import Search
 from rlmaps.output import record_of
 from rlmaps.results import Result
-from rlmaps.simulation.stages import Stage, batches, build_on, seed_of, stage_for
+from rlmaps.simulation.stages import Stage, build_on, stage_for
 
 KINDS = ("profile", "bootstrap")
 # Shares of the way from the estimate to a bound, outermost first, in the search's coordinates.
@@ -30,6 +31,7 @@ _REFINEMENTS = 8
 _FARTHEST = 8.0
 
 
+@placed
 def intervals(
     model: ModelLike,
     data: Data,
@@ -70,9 +72,9 @@ def intervals(
     names = as_tuple(only) or free
     stage = stage_for([problem], simulate_in, settings) if kind == "bootstrap" else None
     tell(problem.trials.understood, how.quiet)
-    fit = problem.fit(how)
+    fit = problem.fit(dataclasses.replace(how, level=level))
     if stage is None:
-        ends = _profiles(fit, [free.index(name) for name in names], chdtri(1, 1 - level) / 2)
+        ends = _profiles(fit, [free.index(name) for name in names], profile_drop(level))
     else:
         ends = _bootstrap(fit, stage, at_least(2, simulations, "simulations"), level)
     columns: dict[str, Any] = {}
@@ -92,7 +94,11 @@ def _profiles(fit: Fit, wanted: list[int], drop: float) -> np.ndarray:
     with progress(2 * len(wanted), "Profiling", fit.how.quiet) as bar:
         for i in wanted:
             for side, bound in enumerate((search.ranges.low, search.ranges.high)):
-                ends[side, units, i] = _Profile(fit, search, i).end(units, bound[:, i], drop)[units]
+                if i in search.scanned:
+                    ends[side, :, i] = found.extra[f"{space.free[i]}_{('low', 'high')[side]}"]
+                else:
+                    end = _Profile(fit, search, i).end(units, bound[:, i], drop)
+                    ends[side, units, i] = end[units]
                 bar.update()
     return ends
 
@@ -149,6 +155,7 @@ class _Profile:
             self.search,
             ranges=dataclasses.replace(ranges, low=low, high=high),
             guesses=found.values[:, None],
+            scanned=(),
         )
         quietly = dataclasses.replace(self.fit.how, quiet=True)
         best = run(self.fit.problem.space, search, quietly, units).loglik[units]
@@ -156,21 +163,15 @@ class _Profile:
 
 
 def _bootstrap(fit: Fit, stage: Stage, count: int, level: float) -> np.ndarray:
-    problem, how = fit.problem, dataclasses.replace(fit.how, quiet=True)
+    problem, how = fit.problem, fit.how
     space = Space(build_on(stage, problem), problem.constraints)
-    fitted = np.flatnonzero(~np.isnan(fit.estimates.loglik))
+    units = np.repeat(np.flatnonzero(~np.isnan(fit.estimates.loglik)), count)
     ends = np.full((2, *fit.estimates.values.shape), np.nan)
-    with progress(len(fitted), "Resampling", fit.how.quiet) as bar:
-        for batch in batches(stage, len(fitted) * count, count):
-            units = fitted[batch // count]
-            simulated = stage.simulate(
-                space.build, fit.coefficients[units], units, how, seed_of(how.seed, batch[0])
-            )
-            refits: Estimates = estimate(
-                space, stage.as_read_by(problem.model, simulated, units), how
-            )
-            values = pd.DataFrame(refits.values).groupby(units)
-            for side, share in enumerate(((1 - level) / 2, (1 + level) / 2)):
-                ends[side, units[::count]] = values.quantile(share)
-            bar.update(len(batch) // count)
+    truth, rivals = fit.coefficients[units], [Rival(problem.model, space, how)]
+    for batch, (found,) in refits(
+        stage, space.build, truth, units, rivals, (how.seed,), "Resampling", count
+    ):
+        values = pd.DataFrame(found.estimates.values).groupby(units[batch])
+        for side, share in enumerate(((1 - level) / 2, (1 + level) / 2)):
+            ends[side, units[batch][::count]] = values.quantile(share)
     return ends

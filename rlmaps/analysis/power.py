@@ -1,7 +1,6 @@
 """The chance that a study detects an effect, from simulating and refitting whole studies."""
 
-import dataclasses
-import os
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
@@ -9,26 +8,27 @@ import numpy as np
 import pandas as pd
 
 from rlmaps.analysis.contrasts import TESTS, contrast
+from rlmaps.analysis.refitting import Rival, refits
 from rlmaps.catalogue import ModelLike, TaskLike, find_model, name_of
-from rlmaps.core.model import Model
 from rlmaps.core.parameter_map import ParameterMap
 from rlmaps.core.space import Space
 from rlmaps.data.parameter_table import read_parameters
 from rlmaps.errors import RlmapsError, unknown
 from rlmaps.execution.batches import Coefficients
-from rlmaps.execution.chunks import at_least, progress, tell
-from rlmaps.fitting.driver import Method
-from rlmaps.fitting.fit import Parameters, TableFitOptions, split_options, table_in
-from rlmaps.fitting.methods import estimate, refuse_pooling
+from rlmaps.execution.chunks import at_least, tell
+from rlmaps.execution.hardware import placed
+from rlmaps.fitting.fit import Parameters, TableFitOptions, origin_of, split_options, table_in
+from rlmaps.fitting.methods import refuse_pooling
 from rlmaps.output import record_of
 from rlmaps.results import Result
 from rlmaps.simulation.population import draw, drawn_ranges
-from rlmaps.simulation.stages import InTask, batches, seed_of
+from rlmaps.simulation.stages import InTask
 
 DESIGNS = ("between", "within")
 MOST_FITS = 20_000_000
 
 
+@placed
 def power(
     model: ModelLike,
     task: TaskLike,
@@ -92,24 +92,14 @@ def power(
         at_least(0, how.seed, "seed"),
     )
     rows = []
-    with progress(len(stages) * truth[..., 0].size * sessions, "Simulating", how.quiet) as bar:
-        for stage in stages:
-            values = _estimates(found, space, stage, truth, sessions, how, bar)
-            for name in effect:
-                for size in sizes:
-                    first, second = np.moveaxis(values[:, :, :size, space.free.index(name)], 1, 0)
-                    tested = contrast(first, second, design == "within", test)
-                    row = {
-                        "parameter": name,
-                        "effect": effect[name],
-                        "subjects": size,
-                        "trials": stage.trials,
-                    }
-                    rows.append(
-                        row
-                        | _share(tested.p < alpha)
-                        | {"estimated_effect": np.nanmedian(tested.difference)}
-                    )
+    for stage in stages:
+        values = _estimates(Rival(found, space, how), stage, truth, sessions)
+        for name, size in itertools.product(effect, sizes):
+            first, second = np.moveaxis(values[:, :, :size, space.free.index(name)], 1, 0)
+            tested = contrast(first, second, design == "within", test)
+            row = {"parameter": name, "effect": effect[name], "subjects": size}
+            row |= {"trials": stage.trials, **_share(tested.p < alpha)}
+            rows.append(row | {"estimated_effect": np.nanmedian(tested.difference)})
     table = pd.DataFrame(rows)
     text = (
         f"Each power is the share of {studies:,} simulated studies with p < {alpha:g} in a "
@@ -131,9 +121,7 @@ def power(
         "test": test,
         "alpha": alpha,
     }
-    origin["parameters"] = (
-        parameters if isinstance(parameters, str | os.PathLike | None) else "given"
-    )
+    origin["parameters"] = origin_of(parameters)
     return Result({"power": table}, record_of("power", origin), text, figures)
 
 
@@ -179,24 +167,17 @@ def _subjects(
     return truth
 
 
-def _estimates(
-    model: Model,
-    space: Space,
-    stage: InTask,
-    truth: Coefficients,
-    sessions: int,
-    how: Method,
-    bar: Any,
-) -> np.ndarray:
+def _estimates(rival: Rival, stage: InTask, truth: Coefficients, sessions: int) -> np.ndarray:
     """Each subject's estimates, averaged over their sessions."""
-    flat, quietly = truth.reshape(-1, truth.shape[-1]), dataclasses.replace(how, quiet=True)
-    values = np.empty((len(flat), len(space.free)))
-    for batch in batches(stage, len(flat) * sessions, sessions):
-        subject, seed = batch // sessions, seed_of(how.seed, stage.trials, batch[0])
-        simulated = stage.simulate(space.build, flat[subject], batch, how, seed)
-        found = estimate(space, stage.as_read_by(model, simulated, batch), quietly)
-        values[subject[::sessions]] = pd.DataFrame(found.values).groupby(subject).mean()
-        bar.update(len(batch))
+    flat = np.repeat(truth.reshape(-1, truth.shape[-1]), sessions, axis=0)
+    values = np.empty((len(flat) // sessions, len(rival.space.free)))
+    seeds, doing = (rival.how.seed, stage.trials), f"Simulating {stage.trials:,} trials"
+    done = refits(
+        stage, rival.space.build, flat, np.arange(len(flat)), [rival], seeds, doing, sessions
+    )
+    for batch, (found,) in done:
+        subject = batch // sessions
+        values[subject[::sessions]] = pd.DataFrame(found.estimates.values).groupby(subject).mean()
     return values.reshape(*truth.shape[:-1], -1)
 
 

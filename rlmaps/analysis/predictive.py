@@ -21,6 +21,7 @@ from rlmaps.data.trials import Trials, Units
 from rlmaps.errors import ModelError, RlmapsError, listing
 from rlmaps.execution.batches import Coefficients
 from rlmaps.execution.chunks import at_least, progress, tell, thread_count
+from rlmaps.execution.hardware import placed
 from rlmaps.fitting.driver import Method
 from rlmaps.fitting.fit import FitOptions, Parameters, Problem, split_options
 from rlmaps.output import record_of
@@ -30,6 +31,7 @@ from rlmaps.simulation.payoffs import Estimated, best_actions
 from rlmaps.simulation.stages import OwnTrials, Stage, batches, build_on, seed_of, stage_for
 
 
+@placed
 def check(
     models: Models,
     data: Data,
@@ -163,9 +165,7 @@ class _Framer:
                 trials.per_step(codes), distinct
             )
         columns |= decoded(self.model, trials)
-        afresh = trials.mark("reset").copy()
-        afresh[trials.starts[:-1]] = True
-        return pd.DataFrame(columns | {"run": np.cumsum(afresh)}, copy=False)
+        return pd.DataFrame(columns | {"run": np.cumsum(trials.afresh)}, copy=False)
 
 
 def _measure(

@@ -11,7 +11,7 @@ from scipy import special
 
 from rlmaps.analysis import candidates
 from rlmaps.analysis.crossvalidation import held_out_folds
-from rlmaps.analysis.selection import select_models
+from rlmaps.analysis.selection import totals_by_model
 from rlmaps.bayes.diagnostics import leave_one_out
 from rlmaps.bayes.population import Population
 from rlmaps.bayes.posterior import Effort, Posterior, sample_population
@@ -44,15 +44,7 @@ def compare_posteriors(
     """`known` has each posterior with its trials, if they are at hand already."""
     loaded = [trees.load_tree(each) for each in given]
     records = [trees.record_in(tree) for tree in loaded]
-    models = [record["options"]["model"] for record in records]
-    places = [
-        os.fspath(x) if isinstance(x, str | os.PathLike) and given.count(x) == 1 else i + 1
-        for i, x in enumerate(given)
-    ]
-    names = [
-        x if models.count(x) == 1 else f"{x} ({place})"
-        for x, place in zip(models, places, strict=True)
-    ]
+    names = candidates.told_apart([record["options"]["model"] for record in records], given)
     by_name = dict(zip(names, records, strict=True))
     if of_priors := [name for name, record in by_name.items() if record["options"]["prior_only"]]:
         raise RlmapsError(f"{listing(of_priors)} holds draws from the prior alone.")
@@ -89,7 +81,11 @@ def compare_posteriors(
     table = _totals(subjects).assign(
         converged=[bool(tree.posterior.attrs["converged"]) for tree in loaded]
     )
-    options = {"model": names, "fits": [x for x in places if isinstance(x, str)], **settings}
+    options = {
+        "model": names,
+        "fits": [os.fspath(x) for x in given if isinstance(x, str | os.PathLike)],
+        **settings,
+    }
     options["left_out"] = {"not in every posterior": left_out} if left_out else {}
     return Result(
         {"comparison": table, "subjects": subjects},
@@ -131,30 +127,26 @@ def _held_out(
     elpd, unconverged = np.full(len(scored), np.nan), 0
     for held in held_out_folds(trials, settings["cross_validate"], settings.get("folds") or 5):
         rest = sample_population(population, effort, scored & ~held)
-        unconverged += not (rest.verdict and rest.verdict.converged)
-        members, index = np.unique(subject[held], return_inverse=True)
+        unconverged += not rest.converged
+        index = np.unique(subject[held], return_inverse=True)[1]
         sums = [
             pd.DataFrame(found["loglik"][:, held].T).groupby(index).sum().to_numpy()
             for found in rest.over_draws(loglik_by_name, effort.threads)
         ]
         joint = special.logsumexp(np.hstack(sums), axis=1) - np.log(np.prod(rest.vectors.shape[:2]))
-        elpd[held] = (joint / np.bincount(index, minlength=len(members)))[index]
+        elpd[held] = (joint / np.bincount(index))[index]
     tell([f"{problem.name}: {unconverged} of the folds did not converge."] * bool(unconverged))
     return {"elpd": elpd[scored]}
 
 
 def _totals(subjects: pd.DataFrame) -> pd.DataFrame:
     """Errors are over subjects, since a subject's responses are not independent."""
-    groups = subjects.drop(columns="subject").groupby("model", sort=False)
-    elpd = pd.DataFrame({name: rows["elpd"].to_numpy() for name, rows in groups})
-    behind, table = elpd.sub(elpd[elpd.sum().idxmax()], axis=0), groups.sum().reset_index()
-    table.insert(1, "subjects", len(elpd))
-    table["elpd_diff"], table["diff_se"] = (
-        behind.sum().to_numpy(),
-        behind.std().to_numpy() * np.sqrt(len(elpd)),
-    )
-    table["best_for"] = np.bincount(elpd.to_numpy().argmax(axis=1), minlength=len(table))
-    return table.merge(select_models(elpd), on="model")
+    table, elpd = totals_by_model(subjects, "elpd")
+    behind = elpd.sub(elpd[elpd.sum().idxmax()], axis=0)
+    at = table.columns.get_loc("best_for")
+    table.insert(at, "diff_se", behind.std().to_numpy() * np.sqrt(len(elpd)))
+    table.insert(at, "elpd_diff", behind.sum().to_numpy())
+    return table
 
 
 def _verdict(table: pd.DataFrame, over: str | None) -> str:

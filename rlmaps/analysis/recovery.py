@@ -1,8 +1,7 @@
 """Whether known parameters, and the model that made the data, come back from a fit."""
 
 import dataclasses
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack, cast
 
@@ -11,6 +10,7 @@ import pandas as pd
 
 from rlmaps.analysis import candidates
 from rlmaps.analysis.candidates import Models
+from rlmaps.analysis.refitting import Rival, refits
 from rlmaps.catalogue import TaskLike, find_model, is_task
 from rlmaps.core.model import Model, as_role, responses_of
 from rlmaps.core.parameter_map import ParameterMap
@@ -22,15 +22,15 @@ from rlmaps.data.roles import SYNONYMS
 from rlmaps.data.trials import Units
 from rlmaps.errors import RlmapsError
 from rlmaps.execution.batches import Coefficients
-from rlmaps.execution.chunks import at_least, progress, tell
+from rlmaps.execution.chunks import at_least, tell
+from rlmaps.execution.hardware import placed
 from rlmaps.fitting.driver import Estimates, Method
-from rlmaps.fitting.fit import FitOptions, Parameters, Problem, split_options, table_in
-from rlmaps.fitting.methods import estimate
+from rlmaps.fitting.fit import FitOptions, Parameters, Problem, origin_of, split_options, table_in
 from rlmaps.output import record_of
 from rlmaps.replay import coefficients_for
 from rlmaps.results import Result
 from rlmaps.simulation.population import draw
-from rlmaps.simulation.stages import InTask, Stage, batches, build_on, seed_of, stage_for
+from rlmaps.simulation.stages import InTask, Stage, build_on, stage_for
 
 MOST_DATASETS = 10_000_000
 
@@ -47,6 +47,7 @@ class Generator:
     units: Units
 
 
+@placed
 def recover(
     models: Models,
     source: TaskLike | Data,
@@ -103,14 +104,10 @@ def recover(
         ]
         generators = from_fits(problems, fitted, stage, datasets, how)
         origin = {"data": dataset.path, "simulate_in": simulate_in, **options}
-    origin |= {"settings": settings, "parameters": _path_of(parameters)}
+    origin |= {"settings": settings, "parameters": origin_of(parameters)}
     result = run_recovery(generators, stage, origin)
     tell(result.text.splitlines(), how.quiet)
     return result
-
-
-def _path_of(parameters: Any) -> Any:
-    return parameters if isinstance(parameters, str | os.PathLike | None) else "given"
 
 
 def _as_data(source: Any, model: Model, reading: ReadOptions) -> Dataset | None:
@@ -195,13 +192,12 @@ def from_fits(
 def run_recovery(generators: Sequence[Generator], stage: Stage, origin: dict[str, Any]) -> Result:
     count, names = len(generators[0].units), [each.name for each in generators]
     estimates, winners = [], []
-    with progress(count * len(generators), "Recovering", generators[0].how.quiet) as bar:
-        for index in range(len(generators)):
-            own, bic = _refit(generators, index, stage, bar.update)
-            estimates.append(own)
-            winners.append(
-                np.bincount(bic.argmin(axis=1)[np.isfinite(bic).any(axis=1)], minlength=len(names))
-            )
+    for index in range(len(generators)):
+        own, bic = _refit(generators, index, stage)
+        estimates.append(own)
+        winners.append(
+            np.bincount(bic.argmin(axis=1)[np.isfinite(bic).any(axis=1)], minlength=len(names))
+        )
     pairs = list(zip(generators, estimates, strict=True))
     tables = {
         "recovery": pd.DataFrame(
@@ -235,25 +231,21 @@ def run_recovery(generators: Sequence[Generator], stage: Stage, origin: dict[str
 
 
 def _refit(
-    generators: Sequence[Generator], index: int, stage: Stage, advance: Callable[[int], Any]
+    generators: Sequence[Generator], index: int, stage: Stage
 ) -> tuple[Estimates, np.ndarray]:
     """One model's estimates from its own data, and every model's BIC on them."""
     maker = generators[index]
     own = Estimates.blank(len(maker.units), len(maker.space.free))
     bic = np.empty((len(maker.units), len(generators)))
-    for batch in batches(stage, len(maker.units)):
-        units, seed = maker.units[batch], seed_of(maker.how.seed, index, batch[0])
-        simulated = stage.simulate(maker.space.build, maker.truth[batch], units, maker.how, seed)
-        for j, rival in enumerate(generators):
-            trials = stage.as_read_by(rival.model, simulated, units)
-            found = estimate(
-                rival.space, trials, dataclasses.replace(rival.how, quiet=True, formula=None)
-            )
-            penalty = len(rival.space.free) * np.log(np.maximum(trials.n_scored, 1))
-            bic[batch, j] = np.nan_to_num(penalty - 2 * found.loglik, nan=np.inf)
-            if j == index:
-                own.put(batch, found)
-        advance(len(batch))
+    rivals, seeds = [Rival(x.model, x.space, x.how) for x in generators], (maker.how.seed, index)
+    doing = f"Recovering {maker.name}"
+    for batch, found in refits(
+        stage, maker.space.build, maker.truth, maker.units, rivals, seeds, doing
+    ):
+        own.put(batch, found[index].estimates)
+        for j, (rival, (estimates, n)) in enumerate(zip(rivals, found, strict=True)):
+            penalty = len(rival.space.free) * np.log(np.maximum(n, 1))
+            bic[batch, j] = np.nan_to_num(penalty - 2 * estimates.loglik, nan=np.inf)
     return own, bic
 
 
@@ -281,6 +273,9 @@ def _accuracy(generator: Generator, found: Estimates) -> list[list[Any]]:
         correlations = [frame.corr().iloc[0, 1] for frame in (pair, pair.rank())]
         spread = [errors.mean(), errors.median(), np.sqrt((errors**2).mean())]
         covered = (errors.abs() <= 1.959964 * se)[known].mean()
+        if f"{name}_low" in found.extra:
+            ends = (found.extra[f"{name}_{x}"][~np.isnan(found.loglik)] for x in ("low", "high"))
+            covered = pair[0].between(*ends).mean()
         rows.append(
             [
                 generator.name,
@@ -314,4 +309,5 @@ def _estimates(generator: Generator, found: Estimates) -> pd.DataFrame:
     for i, name in enumerate(space.free):
         columns[TRUE + name] = generator.truth[:, space.build.names.index(name)]
         columns |= {name: found.values[:, i], f"{name}_se": found.errors[:, i]}
+        columns |= {x: found.extra[x] for x in (f"{name}_low", f"{name}_high") if x in found.extra}
     return pd.DataFrame(columns | {"loglik": found.loglik, "flags": found.flags})

@@ -67,3 +67,15 @@ def _exceedance(counts: PerModel) -> PerModel:
     below[np.diag_indices(len(counts))] = 1
     chances = below.prod(axis=0) @ weights
     return chances / chances.sum()
+
+
+def totals_by_model(
+    subjects: pd.DataFrame, column: str, factor: float = 1.0
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Sums over subjects with the selection among models, and the log evidence it rests on."""
+    groups = subjects.drop(columns="subject").groupby("model", sort=False)
+    logs = pd.DataFrame({name: factor * rows[column].to_numpy() for name, rows in groups})
+    table = groups.sum().reset_index()
+    table.insert(1, "subjects", len(logs))
+    table["best_for"] = np.bincount(logs.to_numpy().argmax(axis=1), minlength=len(table))
+    return table.merge(select_models(logs), on="model"), logs

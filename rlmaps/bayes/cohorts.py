@@ -52,8 +52,6 @@ def estimates_of(posterior: Posterior, converged: bool | None = None) -> Estimat
     draws = population.unit_values(posterior.effects)
     means, count = draws.mean(axis=(0, 1)).T, len(trials.labels)
     loglik = trials.per_unit(step_logliks(space.build, trials, space.coefficients(means), 1))
-    converged = (
-        bool(posterior.verdict and posterior.verdict.converged) if converged is None else converged
-    )
+    converged = posterior.converged if converged is None else converged
     flags = np.full(count, "" if converged else "did not converge", object)
     return Estimates(means, draws.std(axis=(0, 1)).T, loglik, np.full(count, converged), flags, {})

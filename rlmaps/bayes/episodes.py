@@ -18,6 +18,7 @@ from jaxtyping import Array, Float, Int
 
 from rlmaps.core.parameter_map import ParameterMap
 from rlmaps.data.trials import Trials, Units
+from rlmaps.execution import hardware
 from rlmaps.execution.chunks import power_of_two
 from rlmaps.fitting.likelihood import Evaluation, Likelihood
 
@@ -122,7 +123,7 @@ def _in_blocks(likelihood: Likelihood) -> Any:
     @jax.jit
     def evaluate(columns: Any, fixed: Array, *lanes: Array) -> Evaluation:
         count = lanes[0].shape[-1]
-        blocks = -(-count // _BLOCK) if count > 2 * _BLOCK and jax.default_backend() == "cpu" else 1
+        blocks = -(-count // _BLOCK) if count > 2 * _BLOCK and hardware.current().is_cpu else 1
         size = -(-count // (8 * blocks)) * 8
         padded = [
             jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, blocks * size - count)], "edge")

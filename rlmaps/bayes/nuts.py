@@ -16,6 +16,7 @@ from rlmaps.bayes.episodes import Episodes
 from rlmaps.bayes.hierarchy import Density, Hierarchy, Pull
 from rlmaps.bayes.metric import Metric
 from rlmaps.errors import DataError
+from rlmaps.execution.hardware import for_threads
 from rlmaps.execution.loops import CompiledOnce
 from rlmaps.execution.resuming import remembered
 
@@ -175,12 +176,9 @@ class Sampler:
             float(self._step_size),
             self._metric,
         )
+        chain = for_threads(functools.partial(self._chain, density, settings, count))
         with ThreadPoolExecutor(self.threads) as pool:
-            done = list(
-                pool.map(
-                    functools.partial(self._chain, density, settings, count), range(self.chains)
-                )
-            )
+            done = list(pool.map(chain, range(self.chains)))
         records, size = np.stack([rows for rows, _ in done]), self._positions.shape[1]
         if target is not None:
             self._step_size = np.exp(np.median([log_step for _, log_step in done]))
@@ -191,7 +189,6 @@ class Sampler:
         self._positions = draws.positions[:, -1]
         return draws
 
-    @jax.enable_x64(True)
     def _chain(
         self, density: Density, settings: _Settings, count: int, chain: int
     ) -> tuple[np.ndarray, float]:

@@ -66,6 +66,10 @@ class Posterior:
     verdict: Verdict | None = None
 
     @property
+    def converged(self) -> bool:
+        return bool(self.verdict and self.verdict.converged)
+
+    @property
     def effects(self) -> Effects:
         return self.population.hierarchy.split(self.vectors)
 

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 import numpy as np
 
@@ -23,7 +23,8 @@ from rlmaps.data.options import ReadOptions, as_tuple
 from rlmaps.errors import DataError, RlmapsError, listing, unknown
 from rlmaps.execution.batches import loglik_by_name
 from rlmaps.execution.chunks import tell
-from rlmaps.fitting.fit import Problem
+from rlmaps.execution.hardware import placed
+from rlmaps.fitting.fit import PlacedReadOptions, Problem
 from rlmaps.output import check_destination, record_of
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ KEPT_DRAWS = 1000
 _JITTER = 2e-4
 
 
+@placed
 def sample(
     model: ModelLike,
     data: Data,
@@ -58,7 +60,7 @@ def sample(
     seed: int = 0,
     threads: int | None = None,
     quiet: bool = False,
-    **reading: Unpack[ReadOptions],
+    **reading: Unpack[PlacedReadOptions],
 ) -> Any:
     """Sample a hierarchical posterior with NUTS. ArviZ's functions take the result.
 
@@ -79,7 +81,9 @@ def sample(
     for extra in set(as_tuple(keep)) - set(EXTRAS):
         raise unknown("thing to keep", extra, EXTRAS)
     problem = Problem.of(
-        model, read(data, **reading), Constraints(fix=fix, free=free, bounds=bounds)
+        model,
+        read(data, **cast(ReadOptions, reading)),
+        Constraints(fix=fix, free=free, bounds=bounds),
     )
     if out is not None:
         check_destination(Path(out), [problem.dataset.path] if problem.dataset.path else [])
@@ -112,7 +116,7 @@ def sample_problem(problem: Problem, structure: Structure, effort: Effort) -> Po
         ]
     )
     posterior = sample_population(population_of(problem, structure), effort)
-    if posterior.verdict and posterior.verdict.converged:
+    if posterior.converged:
         tell([f"Converged: {posterior.verdict}."], effort.quiet)
     else:
         tell(
@@ -140,10 +144,9 @@ def tree_of(problem: Problem, posterior: Posterior, effort: Effort) -> "xr.DataT
         "varies_within_units": population.varies_within_units,
     }
     quantities = trees.dataset_of(population.quantities(posterior.effects))
-    converged = bool(posterior.verdict and posterior.verdict.converged)
     quantities.attrs = {
         "rlmaps": json.dumps(record, default=str),
-        "converged": int(converged),
+        "converged": int(posterior.converged),
         "diagnostics": str(posterior.verdict),
     }
     statistics = posterior.statistics | {"diverging": posterior.statistics["diverging"] > 0}

@@ -13,7 +13,7 @@ ARGUMENTS = {
     "FACTOR": "the column of groups or conditions",
     "TRIALS": "a table with one row for each pattern, such as `latents` writes",
     "PATTERNS": "an .npz file of arrays by region, or images as in 'betas/{subject}.nii.gz'",
-    "PAPER": "ballard2019 or costa2023",
+    "PAPER": "ballard2019, costa2023 or song2025",
 }
 
 
@@ -47,6 +47,11 @@ COMMANDS = {
             *o.RUNNING,
             *_FOR_SCHEDULES,
         ),
+    ),
+    "sweep": Command(
+        "simulate a grid of parameters and settings, keeping a summary of each run",
+        ("MODEL", "TASK"),
+        (o.OUT, *o.SWEEPING, o.TRIALS, o.SET, *o.CONSTRAINTS, *o.RUNNING),
     ),
     "latents": Command(
         "put values, prediction errors and loglik beside each trial",
@@ -130,7 +135,9 @@ COMMANDS = {
         (o.FOLDER, o.FIGURES, *o.SIMILARITY, o.RUNNING[0]),
     ),
     "reproduce": Command(
-        "redo a paper's analyses", ("PAPER",), (o.FOLDER, o.FIGURES, o.PAPER_DATA, o.RUNNING[0])
+        "redo a paper's analyses",
+        ("PAPER",),
+        (o.FOLDER, o.FIGURES, o.PAPER_DATA, o.RUNNING[0], *o.RUNNING[2:]),
     ),
     "models": Command("list the models, or describe one", ("MODEL",)),
     "tasks": Command("list the tasks, or describe one", ("TASK",)),

@@ -14,6 +14,16 @@ def _range(text: str) -> tuple[float, float]:
     return float(low or "-inf"), float(high or "inf")
 
 
+def _values(text: str) -> list[Any]:
+    if text.count(":") != 2:
+        return text.split(",")
+    low, high, count = text.split(":")
+    if not 2 <= int(count) <= 1_000_000:
+        raise ValueError(count)
+    step = (float(high) - float(low)) / (int(count) - 1)
+    return [float(f"{float(low) + i * step:.12g}") for i in range(int(count))]
+
+
 def _truth(text: str) -> bool:
     return ["false", "true"].index(text.lower()) == 1
 
@@ -131,6 +141,31 @@ LINKED_FIGURES = Option("figures", "figures", "pdf|png", "a format to offer figu
 RUNNING = (
     Option("seed", "seed", "N", "seed of the random numbers", convert=int),
     Option("threads", "threads", "N", "cores to use; all by default", convert=int),
+    Option(
+        "device", "device", "cpu|gpu|gpu:0,1", "where to compute; on all GPUs, if there are any"
+    ),
+    Option("scheduler", "client", "ADDRESS", "a Dask scheduler, whose workers take the chunks"),
+)
+SWEEPING = (
+    Option(
+        "vary",
+        "grid",
+        "NAME=A,B,...",
+        "values of a parameter or a setting, or LOW:HIGH:COUNT",
+        "dict",
+        _values,
+    ),
+    Option("runs", "runs", "N", "for each combination; 100 by default", convert=int),
+    Option(
+        "record",
+        "record",
+        "NAME",
+        "a column or latent to average, or as in max:NAME; reward by default",
+        "grid",
+    ),
+    Option("every", "every", "N", "a row for each so many trials", convert=int),
+    Option("by", "by", "COLUMN", "a row for each value of a column, such as session"),
+    Option("bins", "bins", "N", "a number above all values of --by; 128 by default", convert=int),
 )
 ON_OWN_TRIALS = (
     Option(
@@ -222,6 +257,6 @@ def _texts(flag: str, value: Any) -> list[str]:
         return [str(value)]
     is_range = flag == "bound" and not any(isinstance(item, str) for item in value)
     joiner = ":" if is_range else "," if flag == "actions" else None
-    if flag == "set" and not any("=" in str(item) for item in value):
+    if flag in ("set", "vary") and not any("=" in str(item) for item in value):
         joiner = ","
     return [joiner.join(map(str, value))] if joiner else [str(item) for item in value]

@@ -9,21 +9,29 @@ from jax.extend.core import Literal
 Tag = TypeVar("Tag", bound=Hashable)
 
 
-def dependencies(
+def reached(
     jaxpr: Any, tags: Sequence[set[Tag]], *, differentiable: bool = False
-) -> list[set[Tag]]:
-    """The tags that reach each output, given those of each input. It errs toward too many.
+) -> dict[Any, set[Tag]]:
+    """The tags that reach each variable, given those of each input. It errs toward too many.
 
     With `differentiable`, a path ends at a whole number or truth value, as a derivative does.
     """
-    reached = dict(zip(jaxpr.invars, tags, strict=True))
-
-    def read(variable: Any) -> set[Tag]:
-        return set() if isinstance(variable, Literal) else reached.get(variable, set())
-
+    found = dict(zip(jaxpr.invars, tags, strict=True))
     for equation in jaxpr.eqns:
-        found = set().union(*map(read, equation.invars))
+        own = set().union(*(_read(found, x) for x in equation.invars))
         for output in equation.outvars:
             if not differentiable or jnp.issubdtype(output.aval.dtype, jnp.floating):
-                reached[output] = found
-    return [read(output) for output in jaxpr.outvars]
+                found[output] = own
+    return found
+
+
+def dependencies(
+    jaxpr: Any, tags: Sequence[set[Tag]], *, differentiable: bool = False
+) -> list[set[Tag]]:
+    """The same, for each output."""
+    found = reached(jaxpr, tags, differentiable=differentiable)
+    return [_read(found, output) for output in jaxpr.outvars]
+
+
+def _read(found: dict[Any, set[Tag]], variable: Any) -> set[Tag]:
+    return set() if isinstance(variable, Literal) else found.get(variable, set())

@@ -77,7 +77,17 @@ def parameter(
     if not low <= start < end <= high or math.isinf(end - start):
         raise ModelError(f"typical={typical} must be a finite range between {low} and {high}.")
     declared = Parameter(
-        low, high, (start, end), search, prior, fixed, unit, entries, about, has_corners, has_plateaus
+        low,
+        high,
+        (start, end),
+        search,
+        prior,
+        fixed,
+        unit,
+        entries,
+        about,
+        has_corners,
+        has_plateaus,
     )
     return eqx.field(default=fixed, metadata={"parameter": declared})
 

@@ -170,3 +170,10 @@ class WithParts(Wrapper):
 
 def _checked(owner: Model | Part, method: str, state: State, step: Step) -> State:
     return conform(call(owner, method, state, step), state, owner, method)
+
+
+def prepares(owner: Model | Part) -> bool:
+    """Whether it does anything to the trials on the host."""
+    if isinstance(owner, WithParts):
+        return prepares(owner.base) or any(map(prepares, owner.parts))
+    return type(owner).prepare not in (Model.prepare, Part.prepare)

@@ -1,6 +1,7 @@
 """A table as one model reads it: every subject's steps, end to end and in time order."""
 
 import dataclasses
+import functools
 import hashlib
 import zlib
 from collections.abc import Callable
@@ -46,9 +47,20 @@ class Trials:
     locate: Callable[[int], str] = "simulated step {}".format
     left_open: dict[str, Rows] = dataclasses.field(default_factory=dict)
 
-    @property
+    @functools.cached_property
     def lengths(self) -> Units:
         return np.diff(self.starts)
+
+    @property
+    def firsts(self) -> Codes:
+        return self.starts[:-1]
+
+    @property
+    def afresh(self) -> Rows:
+        """True where learning starts: at a reset, and on each unit's first step."""
+        marks = self.mark("reset").copy()
+        marks[self.firsts] = True
+        return marks
 
     @property
     def kinds(self) -> tuple[tuple[str, tuple[int, ...], np.dtype], ...]:
@@ -139,6 +151,21 @@ class Trials:
             new_run=self.new_run[steps],
             rows=self.table_rows[steps],
             refusals={int(i): self.refusals[units[i]] for i in refused},
+            left_open={name: marks[units] for name, marks in self.left_open.items()},
+        )
+
+    def bare(self, units: Units) -> "Trials":
+        """These units' steps, without the labels and the table that they came from."""
+        steps = self.steps_of(units)
+        return Trials(
+            {name: column[steps] for name, column in self.columns.items()},
+            self.design,
+            np.append(0, np.cumsum(self.lengths[units])),
+            pd.DataFrame(index=range(len(units))),
+            self.new_run[steps],
+            None,
+            {},
+            (),
             left_open={name: marks[units] for name, marks in self.left_open.items()},
         )
 

@@ -1,6 +1,5 @@
 """Splitting work into chunks, and running them on threads or a cluster, with a progress bar."""
 
-import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor

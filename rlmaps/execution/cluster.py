@@ -36,7 +36,9 @@ def slots(client: distributed.Client) -> int:
     return max(sum(client.nthreads().values()), 1)
 
 
-def run_remotely(client: distributed.Client, jobs: Iterable[Callable[[], Result]]) -> Iterator[Result]:
+def run_remotely(
+    client: distributed.Client, jobs: Iterable[Callable[[], Result]]
+) -> Iterator[Result]:
     """Each job's result, in order. A job carries all it needs, so any worker can take it over."""
     waiting: collections.deque[distributed.Future] = collections.deque()
     try:

@@ -42,7 +42,9 @@ class Hardware:
     @property
     def memory(self) -> int:
         """The bytes that each device offers."""
-        return min((d.memory_stats() or {}).get("bytes_limit", _ASSUMED_MEMORY) for d in self.devices)
+        return min(
+            (d.memory_stats() or {}).get("bytes_limit", _ASSUMED_MEMORY) for d in self.devices
+        )
 
     def room_for(self, bytes_each: float, most: int) -> int:
         """How many things fit in a sixteenth of a device, which several threads use at once."""

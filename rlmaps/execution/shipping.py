@@ -1,15 +1,11 @@
 """Running a user's file, and packing their code so that another process can run it too."""
 
-import functools
 import hashlib
-import io
 import os
 import sys
 import threading
 import types
 from typing import Any
-
-import equinox as eqx
 
 from rlmaps.core.checks import explain, place_in
 from rlmaps.errors import ModelError

@@ -39,7 +39,9 @@ def _position(shape: Sequence[int], axis: int) -> Array:
 
 
 def _dynamic_slice(x: Array, *starts: Array, slice_sizes: Sequence[int], **_: Any) -> Array | None:
-    if x.size > _SLICED or any(full - size >= SMALL for full, size in zip(x.shape, slice_sizes, strict=True)):
+    if x.size > _SLICED or any(
+        full - size >= SMALL for full, size in zip(x.shape, slice_sizes, strict=True)
+    ):
         return None
     for axis, (start, size) in enumerate(zip(starts, slice_sizes, strict=True)):
         picked = lax.slice_in_dim(x, 0, size, axis=axis)

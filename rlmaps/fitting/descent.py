@@ -5,6 +5,7 @@ drop finished lanes and refill a block by indexing.
 """
 
 import functools
+import pickle
 from collections.abc import Callable
 from typing import Any
 
@@ -13,11 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from rlmaps.core.parameter_map import ParameterMap
+from rlmaps.execution import hardware
 from rlmaps.execution.lanes import LaneFunction
 from rlmaps.execution.loops import CompiledOnce, fused_loop
+from rlmaps.execution.shipping import packed
 from rlmaps.fitting.likelihood import Evaluation, Likelihood
 from rlmaps.fitting.priors import Prior
 from rlmaps.fitting.stepper import DONE, RUNNING, Best, Goal, Lane, Stepper
@@ -25,6 +28,8 @@ from rlmaps.fitting.stepper import DONE, RUNNING, Best, Goal, Lane, Stepper
 Rows = Float[np.ndarray, "lane field"]
 
 _BLOCKS = 8
+_LARGE_LANE = 2048
+_NARROW = 4096
 
 
 class Descent:
@@ -39,7 +44,8 @@ class Descent:
         kinds: tuple[tuple[str, tuple[int, ...], np.dtype], ...],
     ) -> None:
         example = {name: jax.ShapeDtypeStruct((1, *shape), dtype) for name, shape, dtype in kinds}
-        self.likelihood = Likelihood(build, free, example)
+        self.likelihood = Likelihood(build, free, example, may_replay=True)
+        self._arguments = build, free, priors, optimizer, kinds
         self._free, self.stepper = free, Stepper(optimizer, priors)
         scalar, vector = np.zeros(()), np.zeros(len(free))
         matrix = np.zeros((len(free), len(free)))
@@ -56,55 +62,78 @@ class Descent:
         ]
         self.at: Lane = jax.tree.unflatten(structure, places)
         self.width = int(ends[-1])
-        self.block = 128 if jax.default_backend() == "cpu" else 8192
         self._advance_blocks = CompiledOnce(self.advance_blocks)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Equal bytes give a worker the same object, so that it compiles once."""
+        return _unpacked, (self._packed,)
+
+    @functools.cached_property
+    def _packed(self) -> bytes:
+        return packed(self._arguments)
+
     def advance(
-        self, rows: Rows, columns: dict[str, Array], steps: int, tolerance: float, single: bool
-    ) -> Rows:
-        """Take up to `steps` steps in each lane, in place; in float32 if `single`."""
-        capacity = _BLOCKS * self.block
-        for start in range(0, len(rows), capacity):
-            part = rows[start : start + capacity]
-            count = len(part)
-            if count < capacity:
-                part = np.empty((capacity, self.width))
-                part[:count], part[count : count + self.block] = rows[start:], rows[-1]
-                part[count:, self.at.status] = DONE
-            settings = np.array([-(-count // self.block), steps, tolerance, single], float)
-            result = self._advance_blocks(part, columns, settings)
-            rows[start : start + count] = np.asarray(result)[:count]
-        return rows
+        self,
+        rows: Rows,
+        lanes: Int[np.ndarray, " lane"],
+        columns: dict[str, Array],
+        steps: int,
+        tolerance: float,
+        single: bool,
+    ) -> None:
+        """Take up to `steps` steps in these rows, in place; in float32 if `single`."""
+        while len(lanes):
+            devices, blocks, block = self._shape(len(lanes))
+            own, lanes = np.split(lanes, [devices * blocks * block])
+            shares = np.array_split(own, devices)
+            used = -(-len(shares[0]) // block)
+            part = np.empty((devices, blocks * block, self.width))
+            for target, share in zip(part, shares, strict=True):
+                rows.take(share, axis=0, out=target[: len(share)], mode="clip")
+                target[len(share) : used * block] = rows[own[-1]]
+                target[len(share) : used * block, self.at.status] = DONE
+            settings = np.array([used, steps, tolerance, single], float)
+            result = self._advance_blocks(part.reshape(-1, block, self.width), columns, settings)
+            for source, share in zip(np.asarray(result).reshape(part.shape), shares, strict=True):
+                rows[share] = source[: len(share)]
+
+    def _shape(self, count: int) -> tuple[int, int, int]:
+        """The devices, the blocks for each, and the lanes in a block, for one call."""
+        here, size = hardware.current(), self.likelihood.lane_bytes
+        if here.is_cpu:
+            return len(here.devices), _BLOCKS, 128 if size < _LARGE_LANE else 64
+        # A step costs its kernel launches whatever the width, but each width costs a compilation.
+        wide = here.room_for(4 * size + 32 * self.width, 1 << 17)
+        return len(here.devices), 1, min(wide, _NARROW) if count <= 4 * _NARROW else wide
 
     def digest(self, columns: dict[str, Array]) -> str:
-        return self._advance_blocks.digest(
-            np.empty((_BLOCKS * self.block, self.width)), columns, np.zeros(4)
-        )
+        devices, blocks, block = self._shape(1)
+        rows = np.empty((devices * blocks, block, self.width))
+        return self._advance_blocks.digest(rows, columns, np.zeros(4))
 
     def advance_blocks(self, rows: Array, columns: dict[str, Array], settings: Array) -> Array:
-        blocks, steps, tolerance, single = settings
+        return hardware.current().sharded(self._on_device, rows, columns, settings, axis=0)
+
+    def _on_device(self, rows: Array, columns: dict[str, Array], settings: Array) -> Array:
+        (blocks, steps, tolerance, single), count = settings, rows.shape[1]
 
         def one_block(index: Array, rows: Array) -> Array:
-            lanes = self._unpack(lax.dynamic_slice_in_dim(rows, index * self.block, self.block).T)
-
             def iterate(carry: tuple[Array, Lane]) -> tuple[Array, Lane]:
                 return carry[0] + 1, self._iterate(carry[1], columns, tolerance, single > 0)
 
             _, lanes = lax.while_loop(
                 lambda c: (c[0] < steps) & (c[1].status.min() == RUNNING),
                 iterate,
-                (jnp.zeros(()), lanes),
+                (jnp.zeros(()), self._unpack(rows[index].T)),
             )
-            leaves = [x.reshape(-1, self.block).astype(float) for x in jax.tree.leaves(lanes)]
-            return lax.dynamic_update_slice_in_dim(
-                rows, jnp.concatenate(leaves).T, index * self.block, 0
-            )
+            leaves = [x.reshape(-1, count).astype(float) for x in jax.tree.leaves(lanes)]
+            return lax.dynamic_update_index_in_dim(rows, jnp.concatenate(leaves).T, index, 0)
 
         return lax.fori_loop(0, blocks.astype(int), one_block, rows)
 
     def _unpack(self, fields: Array) -> Lane:
         return jax.tree.map(
-            lambda kind, at: fields[at].reshape(*kind.shape, self.block).astype(kind.dtype),
+            lambda kind, at: fields[at].reshape(*kind.shape, fields.shape[1]).astype(kind.dtype),
             self._blank,
             self.at,
         )
@@ -121,7 +150,7 @@ class Descent:
             first, length = goal.first.astype(np.int32), goal.length.astype(np.int32)
             return self.likelihood(coefficients, columns, first, length, single=single)
 
-        tolerances = jnp.full(self.block, tolerance)
+        tolerances = jnp.full(lanes.status.shape, tolerance)
         if self.stepper.uses_information:
             branches = [functools.partial(evaluate, columns, single=x) for x in (True, False)]
             found = lax.cond(single, *branches, lanes.goal, lanes.point)
@@ -149,6 +178,11 @@ class Descent:
 def descent_for(*arguments: Any) -> Descent:
     """The same `Descent` for the same problem, so that it is compiled once."""
     return Descent(*arguments)
+
+
+@functools.lru_cache(maxsize=32)
+def _unpacked(arguments: bytes) -> Descent:
+    return descent_for(*pickle.loads(arguments))
 
 
 def _for_one_lane(evaluate: Callable[..., Evaluation]) -> Callable[..., Evaluation]:

@@ -1,6 +1,8 @@
 """Planning a search for prepared trials, and running it chunk by chunk."""
 
 import dataclasses
+import functools
+import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,22 +13,25 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from rlmaps.core.space import PerUnit, Ranges, Space
-from rlmaps.data.trials import Trials, Units
+from rlmaps.data.resident import Fittable
+from rlmaps.data.trials import Units
 from rlmaps.errors import RlmapsError, listing
-from rlmaps.execution.chunks import at_least, run_chunks, split_evenly, thread_count
+from rlmaps.execution import hardware
+from rlmaps.execution.chunks import at_least, jobs_at_once, run_jobs, split_evenly
 from rlmaps.fitting.descent import descent_for
 from rlmaps.fitting.evidence import laplace_evidence
 from rlmaps.fitting.fisher import fisher_scoring
 from rlmaps.fitting.priors import Prior, priors_for
 from rlmaps.fitting.search import CHUNK_STEPS, Optima, Search
 from rlmaps.fitting.starts import default_starts
-from rlmaps.fitting.uncertainty import flags, standard_errors
+from rlmaps.fitting.uncertainty import flags, poorly_determined, standard_errors
 
 Starts = int | Sequence[Mapping[str, float]] | None
 
 _DEFAULT_OPTIMIZER = fisher_scoring()
 # Lane-steps in a chunk: about a second of work, which keeps the progress bar moving.
 _CHUNK_EFFORT = 1 << 24
+_WIDE = 1 << 17
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Method:
     quiet: bool = False
     formula: str | Sequence[str] | None = None
     cohort: int | None = None
+    level: float = 0.95
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,38 +83,45 @@ def run(
     search: Search,
     how: Method,
     units: Units | None = None,
-    amend: Callable[[Optima, Units], Optima] = lambda optima, units: optima,
+    amend: Callable[[Search, Optima], Optima] | None = None,
 ) -> Estimates:
     """Search for these units, or for all that can be fitted."""
-
-    def work(units: Units) -> Estimates:
-        optima = amend(search(units), units)
-        errors, unidentified = standard_errors(optima, search.ranges, units)
-        for name, blind in search.trials.left_open.items():
-            if name in space.free:
-                at = blind[units], space.free.index(name)
-                errors[at], unidentified[at] = np.nan, True
-        priors, words = search.descent.stepper.priors, flags(space.free, optima, unidentified)
-        extra = (
-            {"log_evidence": laplace_evidence(priors, optima, search.ranges, units)}
-            if priors
-            else {}
-        )
-        return Estimates(optima.values, errors, optima.loglik, optima.converged, words, extra)
-
-    threads = thread_count(how.threads)
-    results = Estimates.blank(len(search.trials.labels), len(space.free))
-    chunks = _chunks(
-        search, search.trials.usable if units is None else units, how.chunk_size, threads
+    results = Estimates.blank(len(search.coefficients), len(space.free))
+    units = search.trials.usable if units is None else units
+    done = run_jobs(
+        lambda chunk: functools.partial(_estimates, space.free, search.only(chunk), amend),
+        _chunks(search, units, how.chunk_size, jobs_at_once(how.threads)),
+        threads=how.threads,
+        doing="Fitting",
+        quiet=how.quiet,
     )
-    for chunk, found in run_chunks(work, chunks, threads=threads, doing="Fitting", quiet=how.quiet):
+    for chunk, found in done:
         results.put(chunk, found)
     return results
 
 
+def _estimates(
+    names: tuple[str, ...], search: Search, amend: Callable[[Search, Optima], Optima] | None
+) -> Estimates:
+    optima = amend(search, search()) if amend else search()
+    errors, unidentified = standard_errors(optima, search.ranges)
+    for name, blind in search.trials.left_open.items():
+        if name in names:
+            at = blind, names.index(name)
+            errors[at], unidentified[at] = np.nan, True
+    priors, extra = search.descent.stepper.priors, {}
+    if priors:
+        extra["log_evidence"] = laplace_evidence(priors, optima, search.ranges)
+    for i in () if priors else search.scanned:
+        extra[f"{names[i]}_low"], extra[f"{names[i]}_high"] = optima.ends[..., i]
+    vague = poorly_determined(optima, search.ranges)
+    errors[vague], words = np.nan, flags(names, optima, unidentified, vague)
+    return Estimates(optima.values, errors, optima.loglik, optima.converged, words, extra)
+
+
 @jax.enable_x64(True)
-def plan(space: Space, trials: Trials, how: Method) -> Search:
-    count = len(trials.labels)
+def plan(space: Space, trials: Fittable, how: Method) -> Search:
+    count = len(trials.lengths)
     ranges: Ranges = space.ranges(trials, count)
     priors: tuple[Prior, ...] = ()
     if how.method == "map":
@@ -126,7 +139,19 @@ def plan(space: Space, trials: Trials, how: Method) -> Search:
         guesses,
         tuple(i for i, name in enumerate(space.free) if space.build.declared[name].has_corners),
         guesses is not None,
+        tuple(
+            i
+            for i, name in enumerate(space.free)
+            if space.build.declared[name].has_plateaus
+            and np.isfinite(ranges.high - ranges.low)[:, i].all()
+        ),
+        profile_drop(how.level),
     )
+
+
+def profile_drop(level: float) -> float:
+    """The fall in log-likelihood at which a likelihood-ratio test rejects a value."""
+    return statistics.NormalDist().inv_cdf((1 + level) / 2) ** 2 / 2
 
 
 def _starts(space: Space, starts: Starts, count: int) -> tuple[int, np.ndarray | None]:
@@ -152,10 +177,12 @@ def _chunks(search: Search, units: Units, size: int | None, threads: int) -> lis
     units = units[np.argsort(lengths[units], kind="stable")]
     if size is not None:
         return [units[i : i + size] for i in range(0, len(units), at_least(1, size, "chunk_size"))]
-    scouts = search.scouts(np.median(lengths, keepdims=True))
-    return split_evenly(
-        units,
-        lengths[units],
-        min(CHUNK_STEPS, _CHUNK_EFFORT // max(int(scouts[0]), 1) + 1),
-        threads,
-    )
+    here, scouts = hardware.current(), int(search.scouts(np.median(lengths, keepdims=True))[0])
+    capacity = min(CHUNK_STEPS, _CHUNK_EFFORT // max(scouts, 1) + 1)
+    if not here.is_cpu:
+        capacity = here.room_for(
+            16 * len(search.trials.columns) + 256 * bool(search.descent.likelihood.replay), 1 << 27
+        )
+        # An accelerator is no faster for being given a small job in several pieces.
+        threads = min(threads, -(-len(units) * max(scouts, 1) // _WIDE))
+    return split_evenly(units, lengths[units], capacity, threads)

@@ -6,18 +6,17 @@ import numpy as np
 from jaxtyping import Float
 
 from rlmaps.core.space import Ranges
-from rlmaps.data.trials import Units
 from rlmaps.fitting.priors import Prior
 from rlmaps.fitting.search import Optima
 
 
 def laplace_evidence(
-    priors: Sequence[Prior], optima: Optima, ranges: Ranges, units: Units
+    priors: Sequence[Prior], optima: Optima, ranges: Ranges
 ) -> Float[np.ndarray, " unit"]:
     """The Gaussian around the optimum counts only within the bounds."""
     from scipy.special import ndtr
 
-    scale, low, high = ranges.scale[units], ranges.low[units], ranges.high[units]
+    scale, low, high = ranges.scale, ranges.low, ranges.high
     multiples, slope = optima.values / scale, optima.slope / scale
     log_prior = sum(
         prior.normalised(multiples[:, i], scale[:, i], low[:, i], high[:, i])

@@ -20,6 +20,7 @@ from rlmaps.data.files import Source
 from rlmaps.data.options import ReadOptions, TableOptions, as_tuple
 from rlmaps.data.trials import Trials
 from rlmaps.execution.chunks import tell
+from rlmaps.execution.hardware import Placement, placed
 from rlmaps.fitting.driver import Estimates, Method, Starts
 from rlmaps.fitting.methods import estimate
 from rlmaps.fitting.starts import default_starts
@@ -27,7 +28,7 @@ from rlmaps.fitting.table import announce, table_of
 from rlmaps.output import record_of, write_table
 
 
-class TableFitOptions(TableOptions, Constraints, total=False):
+class TableFitOptions(TableOptions, Constraints, Placement, total=False):
     """The keywords of `fit` but `task`, for functions whose own task is to be simulated."""
 
     method: str
@@ -44,6 +45,10 @@ class TableFitOptions(TableOptions, Constraints, total=False):
 
 class FitOptions(TableFitOptions, ReadOptions, total=False):
     """The keywords of `fit`, which the functions that fit along the way accept too."""
+
+
+class PlacedReadOptions(ReadOptions, Placement, total=False):
+    pass
 
 
 def split_options(options: Mapping[str, Any]) -> tuple[Constraints, Method, ReadOptions]:
@@ -153,6 +158,12 @@ def table_in(parameters: Parameters) -> Source:
     return parameters.table if isinstance(parameters, Fit) else parameters
 
 
+def origin_of(parameters: Any) -> Any:
+    """What a record says of parameters: their path, if they have one."""
+    return parameters if isinstance(parameters, str | os.PathLike | None) else "given"
+
+
+@placed
 def fit(
     model: ModelLike,
     data: Data,
@@ -170,9 +181,9 @@ def fit(
     threads: int | None = None,
     chunk_size: int | None = None,
     quiet: bool = False,
-    **reading: Unpack[ReadOptions],
+    **reading: Unpack[PlacedReadOptions],
 ) -> Fit:
-    """Find each subject's best parameters. Other keywords are those of `read`.
+    """Find each subject's best parameters. Other keywords are those of `read` and `using`.
 
     Args:
         method: "mle" for maximum likelihood, "map" to weigh in the priors, "wls" for weighted least
@@ -197,7 +208,9 @@ def fit(
     [300, 300, 300]
     """
     problem = Problem.of(
-        model, read(data, **reading), Constraints(fix=fix, free=free, bounds=bounds)
+        model,
+        read(data, **cast(ReadOptions, reading)),
+        Constraints(fix=fix, free=free, bounds=bounds),
     )
     tell(problem.trials.understood, quiet)
     return problem.fit(

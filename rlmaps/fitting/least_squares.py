@@ -5,6 +5,7 @@ sandwich estimates, and noise levels and `loglik` come from the unweighted likel
 """
 
 import dataclasses
+import functools
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,11 +20,11 @@ from rlmaps.core.responses import Information, Normal, Response
 from rlmaps.core.scans import expected_responses
 from rlmaps.core.space import Space
 from rlmaps.core.steps import Step
-from rlmaps.data.trials import Trials, Units
+from rlmaps.data.trials import Trials
 from rlmaps.errors import RlmapsError
 from rlmaps.execution.batches import idle_parameters
 from rlmaps.fitting.driver import Estimates, Method, plan, run
-from rlmaps.fitting.search import Optima
+from rlmaps.fitting.search import Optima, Search
 
 
 class _Squared(Response):
@@ -55,6 +56,17 @@ class _Squares(Wrapper):
         return _Squared(response.mean, weight, jnp.where(self.of_scores > 0, filling, weight))
 
 
+def _with_sandwich(switch: np.ndarray, search: Search, optima: Optima) -> Optima:
+    scores = dataclasses.replace(search, coefficients=search.coefficients + switch)
+    # The ridge keeps a flat direction flat, where both matrices are singular.
+    ridge = 1e-10 * np.eye(optima.values.shape[1])
+    bread, filling = (
+        np.nan_to_num(x) + ridge for x in (optima.curvature, scores.information(optima.values))
+    )
+    filling += 1e-13 * filling * np.eye(len(ridge))
+    return optima._replace(curvature=bread @ np.linalg.solve(filling, bread))
+
+
 def least_squares(space: Space, trials: Trials, how: Method) -> Estimates:
     observed = trials.columns[response_of(space.build.model)]
     if observed.dtype.kind != "f":
@@ -73,21 +85,8 @@ def least_squares(space: Space, trials: Trials, how: Method) -> Estimates:
     noises = idle_parameters(expected_responses, space, trials)
     wrapped = ParameterMap(_Squares(space.build.model), trials.design)
     of_means = space.holding(noises, wrapped)
-    search = plan(of_means, weighted, how)
-    switched = search.coefficients + (np.array(wrapped.names) == "of_scores")
-    scores = dataclasses.replace(search, coefficients=switched)
-
-    def with_sandwich(optima: Optima, units: Units) -> Optima:
-        # The ridge keeps a flat direction flat, where both matrices are singular.
-        ridge = 1e-10 * np.eye(len(of_means.free))
-        bread, filling = (
-            np.nan_to_num(x) + ridge
-            for x in (optima.curvature, scores.information(optima.values, units))
-        )
-        filling += 1e-13 * filling * np.eye(len(ridge))
-        return optima._replace(curvature=bread @ np.linalg.solve(filling, bread))
-
-    means = run(of_means, search, how, amend=with_sandwich)
+    sandwich = functools.partial(_with_sandwich, np.array(wrapped.names) == "of_scores")
+    means = run(of_means, plan(of_means, weighted, how), how, amend=sandwich)
     of_noises, fitted = space.holding(of_means.free), np.flatnonzero(~np.isnan(means.loglik))
     rest = plan(of_noises, trials, dataclasses.replace(how, starts=1))
     rest.coefficients[:, [space.build.names.index(name) for name in of_means.free]] = means.values

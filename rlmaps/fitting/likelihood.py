@@ -21,6 +21,7 @@ from rlmaps.core.parameter_map import ParameterMap
 from rlmaps.core.steps import Step
 from rlmaps.execution.lanes import LaneFunction
 from rlmaps.execution.loops import fused_loop
+from rlmaps.fitting.replayed import Replay
 
 # For each free coefficient, the derivatives of the outputs that it reaches, by their position.
 Tangents = list[dict[int, Array]]
@@ -35,7 +36,8 @@ class Evaluation(NamedTuple):
 class Likelihood:
     """A model's negative log-likelihood, traced for columns like `example`.
 
-    Unless it is `informative`, it leaves the information out, which samplers do not need.
+    Unless it is `informative`, it leaves the information out, which samplers do not need. If it
+    `may_replay` and gets a `replay`, it needs that one's columns too.
     """
 
     def __init__(
@@ -44,6 +46,7 @@ class Likelihood:
         free: Sequence[int],
         example: dict[str, Any],
         informative: bool = True,
+        may_replay: bool = False,
     ) -> None:
         self._build, self.free, self._informative = build, free, informative
         coefficients = [jax.ShapeDtypeStruct((), np.float64)] * len(build.names)
@@ -52,6 +55,11 @@ class Likelihood:
         self._structure = jax.tree.structure(state)
         leaves = jax.tree.leaves(state)
         self._step = jax.make_jaxpr(self._take_step)(coefficients, leaves, row)
+        self.replay = Replay.of(self._start, self._step, free) if may_replay else None
+        if self.replay:
+            leaves, row = [], row | self.replay.kinds
+            self._start = jax.make_jaxpr(lambda _: [])(coefficients)
+            self._step = jax.make_jaxpr(self.replay.respond)(coefficients, leaves, row)
         self._n_state = len(leaves)
         self._idle = self._find_idle(len(row))
         self._reach = self._find_reach(len(row))
@@ -60,6 +68,7 @@ class Likelihood:
         self._advance = LaneFunction(
             self._differentiate_step, coefficients, leaves, tangents, row, np.True_
         )
+        self.lane_bytes = self._advance.input_bytes
 
     def __call__(
         self,

@@ -6,13 +6,12 @@ import numpy as np
 from jaxtyping import Bool
 
 from rlmaps.core.space import PerUnit, Ranges
-from rlmaps.data.trials import Units
 from rlmaps.fitting.search import Optima
 
 Marks = Bool[np.ndarray, "unit free"]
 
 
-def standard_errors(optima: Optima, ranges: Ranges, units: Units) -> tuple[PerUnit, Marks]:
+def standard_errors(optima: Optima, ranges: Ranges) -> tuple[PerUnit, Marks]:
     """The standard errors, and which parameters are not identified.
 
     That is when the error exceeds the width of the bounds or, without bounds, both ten typical
@@ -25,9 +24,9 @@ def standard_errors(optima: Optima, ranges: Ranges, units: Units) -> tuple[PerUn
     ridge = np.eye(diagonal.shape[1]) * (1e-10 + 1e-13 * diagonal)[:, None]
     variances = np.diagonal(np.linalg.inv(curvature + ridge), axis1=1, axis2=2)
     errors = np.sqrt(np.where(variances > 0, variances, np.inf)) * optima.slope
-    scale = ranges.scale[units]
-    width = (ranges.high[units] - ranges.low[units]) * scale
-    typical = (ranges.typical_high[units] - ranges.typical_low[units]) * scale
+    scale = ranges.scale
+    width = (ranges.high - ranges.low) * scale
+    typical = (ranges.typical_high - ranges.typical_low) * scale
     widest = np.where(np.isinf(width), np.maximum(10 * typical, np.abs(optima.values)), width)
     at_bound = optima.at_low | optima.at_high
     # On a bound the slope holds an estimate in place, unless the likelihood is all but flat.
@@ -35,13 +34,21 @@ def standard_errors(optima: Optima, ranges: Ranges, units: Units) -> tuple[PerUn
     return np.where(unidentified | at_bound, np.nan, errors), unidentified
 
 
-def flags(names: Sequence[str], optima: Optima, unidentified: Marks) -> np.ndarray:
+def poorly_determined(optima: Optima, ranges: Ranges) -> Marks:
+    """Where a profile interval spans more than half of the typical range."""
+    return (
+        optima.ends[1] - optima.ends[0]
+        > (ranges.typical_high - ranges.typical_low) * ranges.scale / 2
+    )
+
+
+def flags(names: Sequence[str], optima: Optima, unidentified: Marks, vague: Marks) -> np.ndarray:
     """Each unit's flags as text, which is empty where there are none."""
-    kinds = np.select([unidentified, optima.at_low, optima.at_high], [1, 2, 3], 0)
+    kinds = np.select([vague, unidentified, optima.at_low, optima.at_high], [1, 2, 3, 4], 0)
     patterns, which = np.unique(
         np.column_stack([kinds, ~optima.converged]), axis=0, return_inverse=True
     )
-    words = (None, "not identified", "at lower bound", "at upper bound")
+    words = (None, "poorly determined", "not identified", "at lower bound", "at upper bound")
     texts = [
         [f"{name} {words[kind]}" for name, kind in zip(names, pattern, strict=False) if kind]
         + ["did not converge"] * pattern[-1]

@@ -22,8 +22,9 @@ from rlmaps.data.trees import is_posterior
 from rlmaps.errors import DataError, RlmapsError, unknown
 from rlmaps.execution.batches import Coefficients, idle_parameters, over_steps
 from rlmaps.execution.chunks import tell
+from rlmaps.execution.hardware import placed
 from rlmaps.fitting.driver import Method
-from rlmaps.fitting.fit import FitOptions, Parameters, Problem, split_options
+from rlmaps.fitting.fit import FitOptions, Parameters, Problem, origin_of, split_options
 from rlmaps.neural.exports import export
 from rlmaps.output import record_of
 from rlmaps.replay import coefficients_for
@@ -34,6 +35,7 @@ from rlmaps.simulation.population import draw
 _PLAUSIBLE_DRAWS = 20
 
 
+@placed
 def regressors(
     models: Models,
     data: Data,
@@ -119,7 +121,7 @@ def regressors(
         "at": at,
         "centre": centre,
     }
-    origin["parameters"] = parameters if isinstance(parameters, str | None) else "given"
+    origin["parameters"] = origin_of(parameters)
     record = record_of("regressors", origin | {"tr": tr, "scans": scans}, problems[0].trials)
     return Result(tables, record, text, files=export(table, list(values), record))
 

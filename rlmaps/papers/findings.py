@@ -13,7 +13,7 @@ class Findings:
     """If `simulated`, no number can confirm or refute the paper, and each verdict says so."""
 
     simulated: bool
-    rows: list[tuple[str, Any, float, str]] = dataclasses.field(default_factory=list)
+    rows: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     tables: dict[str, pd.DataFrame] = dataclasses.field(default_factory=dict)
     paragraphs: list[str] = dataclasses.field(default_factory=list)
     drawings: dict[str, Callable[[], Any]] = dataclasses.field(default_factory=dict)
@@ -44,20 +44,24 @@ class Findings:
         same = (p < 0.05) == (papers_p < 0.05) and (p >= 0.05 or ours * paper > 0)
         self.judge(quantity, ours, paper, f"{'same' if same else 'other'} conclusion at p < 0.05")
 
-    def judge(self, quantity: str, ours: Any, paper: Any, verdict: str) -> None:
-        self.rows.append(
-            (quantity, paper, float(ours), "simulated subjects" if self.simulated else verdict)
+    def judge(self, quantity: str, ours: Any, paper: Any, verdict: str, **details: Any) -> None:
+        self._row(
+            quantity, paper, ours, "simulated subjects" if self.simulated else verdict, details
         )
 
     def simulation(self, quantity: str, ours: Any, paper: Any = None) -> None:
         """A number from a part that is simulated even when the rest has real data."""
-        self.rows.append((quantity, paper, float(ours), "simulated regions"))
+        self._row(quantity, paper, ours, "simulated regions", {})
+
+    def _row(self, quantity: str, paper: Any, ours: Any, verdict: str, details: Any) -> None:
+        row = {"quantity": quantity, "paper": paper, "ours": float(ours), "verdict": verdict}
+        self.rows.append(row | details)
 
     def figure(self, name: str, draw: Callable[..., Any], *arguments: Any) -> None:
         self.drawings[name] = functools.partial(draw, *arguments)
 
     def table(self) -> pd.DataFrame:
-        return pd.DataFrame(self.rows, columns=["quantity", "paper", "ours", "verdict"])
+        return pd.DataFrame(self.rows)
 
     def draw(self) -> dict[str, Any]:
         return {name: drawing() for name, drawing in self.drawings.items()}

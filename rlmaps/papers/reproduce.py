@@ -2,26 +2,35 @@
 
 import importlib
 import os
+from typing import Unpack
 
 from rlmaps.errors import unknown
 from rlmaps.execution.chunks import at_least, tell
+from rlmaps.execution.hardware import Placement, placed
 from rlmaps.output import record_of
 from rlmaps.results import Result
 
-PAPERS = {"ballard2019": "ballard", "costa2023": "costa"}
+PAPERS = {"ballard2019": "ballard", "costa2023": "costa", "song2025": "song"}
 
 
+@placed
 def reproduce(
-    paper: str, *, data: str | os.PathLike[str] | None = None, seed: int = 0, quiet: bool = False
+    paper: str,
+    *,
+    data: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    quiet: bool = False,
+    **placement: Unpack[Placement],
 ) -> Result:
     """Redo a paper's analyses. `table` sets each of its numbers beside ours, with a verdict.
 
-    Without `data` the subjects are simulated, and every result is labelled so.
+    Without `data` the subjects are simulated, and every result is labelled so. Song's figures
+    are all simulations, and take no data.
     """
     if paper not in PAPERS:
         raise unknown("paper", paper, PAPERS)
     module = importlib.import_module(f"rlmaps.papers.{PAPERS[paper]}.study")
-    findings = module.run(data, at_least(0, seed, "seed"))
+    findings = module.run(data, at_least(0, seed, "seed"), quiet)
     text = "\n\n".join(findings.paragraphs)
     tell([text], quiet)
     record = record_of("reproduce", {"paper": paper, "data": data, "seed": seed})

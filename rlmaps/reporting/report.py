@@ -20,9 +20,10 @@ from rlmaps.bayes.posterior import Effort, Posterior
 from rlmaps.bayes.sample import restore
 from rlmaps.catalogue import TaskLike
 from rlmaps.data.dataset import Data, read
-from rlmaps.data.trees import is_posterior, load_tree
+from rlmaps.data.trees import is_posterior, load_tree, record_in
 from rlmaps.errors import DataError, RlmapsError
 from rlmaps.execution.chunks import at_least, tell
+from rlmaps.execution.hardware import placed
 from rlmaps.fitting.driver import Estimates, Method
 from rlmaps.fitting.fit import Fit, FitOptions, Problem, split_options
 from rlmaps.fitting.methods import METHODS, POOLING
@@ -53,6 +54,7 @@ class Report:
         return f"Report on {', '.join(self.fits)}. Write it with .save('report.html')."
 
 
+@placed
 def report(
     data: Data,
     *models: Any,
@@ -155,10 +157,11 @@ def _from_posteriors(
 ) -> tuple[list[tuple[Problem, Posterior]], list[Fit]]:
     """Each posterior with its trials, and as a fit of its subjects' means."""
     known, fits = [], list[Fit]()
-    for index, tree in enumerate(map(load_tree, posteriors)):
+    trees = [load_tree(each) for each in posteriors]
+    names = candidates.told_apart([record_in(x)["options"]["model"] for x in trees], posteriors)
+    for name, tree in zip(names, trees, strict=True):
         problem, posterior = restore(tree, data=data)
-        if problem.name in [fit.problem.name for fit in fits]:
-            problem = dataclasses.replace(problem, name=f"{problem.name} ({index + 1})")
+        problem = dataclasses.replace(problem, name=name)
         estimates = Estimates.blank(len(problem.trials.labels), len(problem.space.free))
         estimates.put(
             problem.trials.usable, estimates_of(posterior, bool(tree.posterior.attrs["converged"]))

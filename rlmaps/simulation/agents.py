@@ -44,7 +44,9 @@ class Lanes(NamedTuple):
     def of(
         cls, coefficients: np.ndarray, schedules: Any, numbers: Any, seed: int, trials: int
     ) -> "Lanes":
-        rest = (np.broadcast_to(np.int64(x), len(numbers)) for x in (schedules, numbers, seed, trials))
+        rest = (
+            np.broadcast_to(np.int64(x), len(numbers)) for x in (schedules, numbers, seed, trials)
+        )
         return cls(list(coefficients.T), *rest)
 
     def take(self, lanes: np.ndarray) -> "Lanes":
@@ -75,7 +77,7 @@ class Agents(eqx.Module):
         return eqx.combine(self.arrays, jax.tree.unflatten(structure, [x for _, x in leaves]))
 
     def width(self, count: int, jobs: int, kept: int = 1 << 14) -> int:
-        """How many of `count` agents a job takes, if `jobs` run at once and each has `kept` bytes."""
+        """How many of `count` agents a job takes, with `jobs` at once and `kept` bytes for each."""
         here, size = hardware.current(), self._state_bytes()
         if not here.is_cpu:
             each = max(power_of_two(-(-count // len(here.devices))), 64)
@@ -168,4 +170,6 @@ def _without_keys(episode: Episode) -> Episode:
 
 
 def _with_keys(episode: Episode, kinds: Episode) -> Episode:
-    return jax.tree.map(lambda x, kind: jax.random.wrap_key_data(x) if _is_key(kind) else x, episode, kinds)
+    return jax.tree.map(
+        lambda x, kind: jax.random.wrap_key_data(x) if _is_key(kind) else x, episode, kinds
+    )

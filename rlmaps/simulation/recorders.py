@@ -1,11 +1,9 @@
 """Reducing simulated steps to a few numbers for each run and bin, as they happen."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax

@@ -16,6 +16,7 @@ from rlmaps.data.options import TableOptions
 from rlmaps.data.parameter_table import TRUE
 from rlmaps.execution.batches import Coefficients
 from rlmaps.execution.chunks import at_least
+from rlmaps.execution.hardware import Placement, placed
 from rlmaps.fitting.fit import Parameters, table_in
 from rlmaps.output import record_of
 from rlmaps.simulation.agents import Agents, Lanes
@@ -23,6 +24,11 @@ from rlmaps.simulation.in_task import design_for, simulate_steps
 from rlmaps.simulation.population import Subjects, population
 
 
+class _Options(TableOptions, Placement, total=False):
+    pass
+
+
+@placed
 def simulate(
     model: ModelLike,
     task: TaskLike,
@@ -37,7 +43,7 @@ def simulate(
     seed: int = 0,
     threads: int | None = None,
     quiet: bool = False,
-    **reading: Unpack[TableOptions],
+    **reading: Unpack[_Options],
 ) -> pd.DataFrame:
     """A table of simulated trials that `fit` takes as it is, with `true_<parameter>` columns.
 
@@ -52,7 +58,7 @@ def simulate(
         bounds: (low, high) ranges to draw from instead.
         seed: a subject's trials depend only on this and their number.
 
-    Other keywords are those of `read`, for a task that is a schedule table.
+    Other keywords are those of `using`, and of `read` for a task that is a schedule table.
     """
     learner, world = find_model(model), find_task(task, settings or {}, reading)
     design = design_for(learner, world, name_of(model), name_of(task))

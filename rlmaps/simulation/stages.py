@@ -19,15 +19,17 @@ from rlmaps.core.rollout import respond_again
 from rlmaps.core.steps import MARKS, Design
 from rlmaps.core.task import Task
 from rlmaps.data.options import TableOptions
+from rlmaps.data.resident import Resident
 from rlmaps.data.roles import roles_of
 from rlmaps.data.trials import Trials, Units
 from rlmaps.errors import DataError, RlmapsError
+from rlmaps.execution import hardware
 from rlmaps.execution.batches import Coefficients, over_steps
-from rlmaps.execution.chunks import at_least
+from rlmaps.execution.chunks import at_least, power_of_two
 from rlmaps.fitting.driver import Method
 from rlmaps.fitting.fit import Problem
 from rlmaps.simulation.agents import Agents, Lanes
-from rlmaps.simulation.in_task import design_for, simulate_steps
+from rlmaps.simulation.in_task import design_for, padded_steps, simulate_steps
 from rlmaps.simulation.payoffs import NEIGHBOURS, Payoffs, estimated_payoffs, recorded_payoffs
 from rlmaps.simulation.population import Expected
 
@@ -37,7 +39,10 @@ _BATCH_STEPS = 1 << 22
 
 
 class Stage(Protocol):
-    """`units` say whose trials each simulated subject gets, where subjects have their own."""
+    """`units` say whose trials each simulated subject gets, where subjects have their own.
+
+    In a task, they are numbered from `first`.
+    """
 
     @property
     def about(self) -> str: ...
@@ -48,7 +53,13 @@ class Stage(Protocol):
     def summary(self, units: Units) -> Summary: ...
 
     def simulate(
-        self, build: ParameterMap, coefficients: Coefficients, units: Units, how: Method, seed: int
+        self,
+        build: ParameterMap,
+        coefficients: Coefficients,
+        units: Units,
+        how: Method,
+        seed: int,
+        first: int = 0,
     ) -> Trials: ...
 
     def as_read_by(self, model: Model, simulated: Trials, units: Units) -> Trials: ...
@@ -99,9 +110,15 @@ class InTask:
         return Expected(self.task)
 
     def simulate(
-        self, build: ParameterMap, coefficients: Coefficients, units: Units, how: Method, seed: int
+        self,
+        build: ParameterMap,
+        coefficients: Coefficients,
+        units: Units,
+        how: Method,
+        seed: int,
+        first: int = 0,
     ) -> Trials:
-        lanes = Lanes.of(coefficients, units, np.arange(len(units)), seed, self.trials)
+        lanes = Lanes.of(coefficients, units, first + np.arange(len(units)), seed, self.trials)
         columns, lengths = simulate_steps(Agents.of(build, self.task), lanes, how.threads, True)
         starts = np.append(0, np.cumsum(lengths))
         new_run = columns["reset"].copy() if "reset" in columns else np.zeros(starts[-1], bool)
@@ -111,8 +128,25 @@ class InTask:
             **columns
         )
 
+    def on_device(
+        self,
+        build: ParameterMap,
+        coefficients: Coefficients,
+        units: Units,
+        seed: int,
+        first: int,
+        readers: Sequence[Model],
+    ) -> list[Resident]:
+        """The same trials as each of the models reads them, without leaving the device."""
+        lanes = Lanes.of(coefficients, units, first + np.arange(len(units)), seed, self.trials)
+        devices = len(hardware.current().devices)
+        width = devices * power_of_two(-(-len(units) // devices))
+        padded = padded_steps(Agents.of(build, self.task), lanes, width)
+        simulated = Resident.of(padded, build.design, len(units))
+        return [simulated.keeping(_read_by(model)) for model in readers]
+
     def as_read_by(self, model: Model, simulated: Trials, units: Units) -> Trials:
-        wanted = {"trial", *MARKS, *(role.name for role in roles_of(model))}
+        wanted = _read_by(model)
         # The types that a table would give, so that both share compiled code.
         columns = {
             name: column.astype(np.int32, copy=False) if column.dtype.kind == "i" else column
@@ -120,6 +154,10 @@ class InTask:
             if name in wanted
         }
         return call(model, "prepare", dataclasses.replace(simulated, columns=columns))
+
+
+def _read_by(model: Model) -> set[str]:
+    return {"trial", *MARKS, *(role.name for role in roles_of(model))}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -167,7 +205,13 @@ class OwnTrials:
         return _OfUnits(self.problems[0].trials, units)
 
     def simulate(
-        self, build: ParameterMap, coefficients: Coefficients, units: Units, how: Method, seed: int
+        self,
+        build: ParameterMap,
+        coefficients: Coefficients,
+        units: Units,
+        how: Method,
+        seed: int,
+        first: int = 0,
     ) -> Trials:
         real = next(p.trials for p in self.problems if p.space.build == build)
         trials = offered = real.take(units)

@@ -1,9 +1,10 @@
 """Simulating a grid of parameters and settings, and keeping only summaries of each run."""
 
+import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Unpack, cast
 
 import jax
@@ -21,7 +22,7 @@ from rlmaps.core.steps import MOST_STEPS, Design
 from rlmaps.core.task import Task
 from rlmaps.data.frames import labels_of, one_column_each
 from rlmaps.data.options import as_tuple
-from rlmaps.errors import RlmapsError
+from rlmaps.errors import RlmapsError, unknown
 from rlmaps.execution import hardware
 from rlmaps.execution.chunks import at_least, jobs_at_once, run_jobs
 from rlmaps.execution.hardware import Placement, placed
@@ -86,8 +87,7 @@ def sweep(
         raise RlmapsError("Make bins either of `every` so many trials, or `by` a column.")
     runs, seed = at_least(1, runs, "runs"), at_least(0, seed, "seed")
     _refuse_large(runs * math.prod(map(len, axes.values())))
-    own = tuple(declarations(learner))
-    of_task = [x for x in axes if not any(x == y or x.startswith(f"{y}_") for y in own) or hasattr(find_task(task, {}, {}), x) and x not in own]
+    of_task = _settings_among(axes, learner, find_task(task, settings or {}, {}))
     recorders, tables = _recorders(record), []
     for values in itertools.product(*(axes[name] for name in of_task)):
         chosen = dict(zip(of_task, values, strict=True))
@@ -104,13 +104,24 @@ def sweep(
         for name in reversed(of_task):
             labels.insert(0, name, [getattr(world, name)] * len(labels))
         agents = Agents.of(ParameterMap(learner, design), world, recording)
-        tables.append(_table(labels, recording, learner, count, _run(agents, lanes, threads, quiet)))
+        tables.append(
+            _table(labels, recording, learner, count, _run(agents, lanes, threads, quiet))
+        )
     table = pd.concat(tables, ignore_index=True)
     options = {"model": name_of(model), "task": name_of(task), "grid": axes, "runs": runs}
     options |= {"trials": trials, "record": [name for name, _ in recorders[1:]], "every": every}
     options |= {"by": getattr(by, "__name__", by), "settings": settings, "seed": seed}
     table.attrs["rlmaps"] = record_of("sweep", {**options, **constraints})
     return table
+
+
+def _settings_among(names: Iterable[str], model: Model, task: Task) -> list[str]:
+    """A name that is both a parameter's and a setting's means the parameter."""
+    parameters, settings = declarations(model), [x.name for x in dataclasses.fields(task)]
+    for name in set(names) - {*parameters, *settings}:
+        if not any(name.startswith(f"{vector}_") for vector in parameters):
+            raise unknown("parameter or setting", name, [*parameters, *settings])
+    return [name for name in names if name in settings and name not in parameters]
 
 
 def _listed(values: Any) -> Any:
@@ -242,4 +253,6 @@ def _table(
     found = one_column_each(found, recording.design)
     for name in found.keys() & {*labels, *columns} | columns.keys() & set(labels):
         raise RlmapsError(f"Two columns would be named '{name}'. In Python, a dict names them.")
-    return pd.concat([labels.iloc[lane].reset_index(drop=True), pd.DataFrame(columns | found)], axis=1)
+    return pd.concat(
+        [labels.iloc[lane].reset_index(drop=True), pd.DataFrame(columns | found)], axis=1
+    )

@@ -52,7 +52,9 @@ class Daeb(TraceLearner):
     STN cancels out, and feedback_weight has no effect at all.
     """
 
-    feedback_weight: Scalar = parameter(0, 1.2, typical=(0.5, 0.9), about="from GPe to STN (W)", has_plateaus=True)
+    feedback_weight: Scalar = parameter(
+        0, 1.2, typical=(0.5, 0.9), about="from GPe to STN (W)", has_plateaus=True
+    )
     gain: Scalar = _weight(1.0, "on the drive from GPe to STN (g)")
     stn_to_gpe: Scalar = _weight(1.1, "w_SE")
     stn_to_gpi: Scalar = _weight(4.0, "w_SI")

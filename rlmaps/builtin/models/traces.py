@@ -2,14 +2,14 @@
 
 import abc
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, PRNGKeyArray
 
 from rlmaps.builtin.models.eligibility import Cells, Dense, OnePerState, Tables, stored
 from rlmaps.builtin.models.values import inverse_temperature
-from rlmaps.core.model import Model, Role
+from rlmaps.core.model import Model, Role, Roles
 from rlmaps.core.parameters import Scalar, in_rewards, parameter
 from rlmaps.core.responses import Choice
 from rlmaps.core.steps import Design, Step
@@ -46,7 +46,7 @@ class TraceLearner(Model):
         -10, 10, typical=(-0.3, 0), fixed=0.0, unit=in_rewards, about="added to every reward"
     )
 
-    cues = ("step", Role("stimulus", synonyms=("state",)))
+    cues: ClassVar[Roles] = ("step", Role("stimulus", synonyms=("state",)))
     learns_across_sessions = True
 
     @abc.abstractmethod

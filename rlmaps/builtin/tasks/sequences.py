@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from rlmaps.builtin.models.conditioning import MOST_STEPS
 from rlmaps.builtin.tasks.settings import Checked, setting

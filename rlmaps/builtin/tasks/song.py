@@ -85,6 +85,7 @@ class Poking(Tabular):
         columns = {"session": now.session + 1, "stimulus": now.place}
         if len(self.pokes()) > 1:
             columns["block"] = self.block(now.session) + 1
+            columns["block_step"] = now.block_steps + 1
         if (factor := self.gain_factor(now, trial)) is not None:
             columns["gain_factor"] = factor
         return columns | {"counted": now.steps < self.session_steps}

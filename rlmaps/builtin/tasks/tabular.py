@@ -86,7 +86,7 @@ class Tabular(Checked):
         return starts, chances, rewards
 
 
-def _has_cycle(leads_to: np.ndarray) -> bool:
+def _has_cycle(leads_to: Any) -> bool:
     """Dropping the states that lead nowhere, again and again, leaves only those before a cycle."""
     while len(leads_to) and not (goes_on := leads_to.any(axis=1)).all():
         leads_to = leads_to[goes_on][:, goes_on]

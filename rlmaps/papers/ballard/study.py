@@ -2,11 +2,12 @@
 
 import os
 
+from rlmaps.execution.chunks import progress
 from rlmaps.papers.ballard import behaviour, brain, events
 from rlmaps.papers.findings import Findings
 
 
-def run(data: str | os.PathLike[str] | None, seed: int) -> Findings:
+def run(data: str | os.PathLike[str] | None, seed: int, quiet: bool) -> Findings:
     found = Findings(simulated=data is None)
     if data is None:
         trials = events.simulated_trials(seed)
@@ -25,11 +26,14 @@ def run(data: str | os.PathLike[str] | None, seed: int) -> Findings:
             f"({', '.join(clocked) or 'none here'}), so the models are compared with and without "
             "them. False alarms are not in these files."
         )
-    latents = behaviour.analyse(trials, found)
-    found.paragraphs.append(
-        "On the real data the published ranking needs that late value: it does not follow from the "
-        "paper's equations. The `feature` model of rlmaps follows the equations."
-    )
-    brain.regressors(trials, found)
-    brain.patterns(latents, found, seed)
+    with progress(3, "Reproducing", quiet) as bar:
+        latents = behaviour.analyse(trials, found)
+        bar.update()
+        found.paragraphs.append(
+            "On the real data the published ranking needs that late value: it does not follow "
+            "from the paper's equations. The `feature` model of rlmaps follows the equations."
+        )
+        brain.regressors(trials, found)
+        bar.update()
+        brain.patterns(latents, found, seed)
     return found

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import stats
 
 import rlmaps as rl
+from rlmaps.execution.chunks import progress
 from rlmaps.papers.costa import behaviour, cohort, figures, modelling
 from rlmaps.papers.costa.modelling import PAPERS_RECOVERY
 from rlmaps.papers.findings import Findings
@@ -33,7 +34,7 @@ _PAPERS_TRADEOFF = {
 _MEASURES = {"difference": "probe difference", "late": "late conditioning"}
 
 
-def run(data: str | os.PathLike[str] | None, seed: int) -> Findings:
+def run(data: str | os.PathLike[str] | None, seed: int, quiet: bool) -> Findings:
     found = Findings(simulated=data is None)
     if data is None:
         many = cohort.cohorts(COHORTS, seed)
@@ -57,9 +58,14 @@ def run(data: str | os.PathLike[str] | None, seed: int) -> Findings:
     )
     rats = behaviour.summaries(events)
     behaviour.analyse(events, rats, groups, found)
-    predicted = {
-        name: _hypothesis(name, events, rats, groups, found, seed) for name in PAPERS_RECOVERY
-    }
+    predicted = {}
+    with progress(len(PAPERS_RECOVERY) + 1, "Reproducing", quiet) as bar:
+        for name in PAPERS_RECOVERY:
+            predicted[name] = _hypothesis(name, events, rats, groups, found, seed)
+            bar.update()
+        if data is None:
+            _over_cohorts(many, found, seed)
+        _transfer(found, seed)
     found.figure(
         "behaviour",
         figures.behaviour,
@@ -68,9 +74,6 @@ def run(data: str | os.PathLike[str] | None, seed: int) -> Findings:
         list(predicted),
         found.label,
     )
-    if data is None:
-        _over_cohorts(many, found, seed)
-    _transfer(found, seed)
     found.figure("map", figures.maps, {value: _learned_map(value) for value in (0.1, 1.0)})
     return found
 

@@ -1,0 +1,104 @@
+"""Simulating data sets and fitting models to them, a batch at a time and with no table between."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlmaps.core.model import Model
+from rlmaps.core.parameter_map import ParameterMap
+from rlmaps.core.parts import prepares
+from rlmaps.core.space import Space
+from rlmaps.data.trials import Units
+from rlmaps.execution import hardware
+from rlmaps.execution.batches import Coefficients
+from rlmaps.execution.chunks import jobs_at_once, progress, run_jobs
+from rlmaps.fitting.driver import Estimates, Method
+from rlmaps.fitting.methods import ON_DEVICE, POOLING, estimate
+from rlmaps.simulation.stages import InTask, Stage, batches, seed_of
+
+_CPU_STEPS = 1 << 19
+# For each step on an accelerator: its columns, in the several copies that arranging them takes.
+_STEP_BYTES = 64
+
+
+class Rival(NamedTuple):
+    model: Model
+    space: Space
+    how: Method
+
+
+class Refit(NamedTuple):
+    estimates: Estimates
+    n_scored: Units
+
+
+def refits(
+    stage: Stage,
+    build: ParameterMap,
+    truth: Coefficients,
+    units: Units,
+    rivals: Sequence[Rival],
+    seeds: tuple[int, ...],
+    doing: str,
+    together: int = 1,
+) -> Iterator[tuple[Units, list[Refit]]]:
+    """Batches of data sets, in multiples of `together`, with every rival's fit to them.
+
+    Data set i is simulated with `truth[i]`, on the trials of `units[i]`.
+    """
+    how, count = rivals[0].how, len(units)
+    is_whole = isinstance(stage, InTask) and how.method not in POOLING
+    changes: Any = {"quiet": True, "formula": None} | ({"threads": 1} if is_whole else {})
+    rivals = [x._replace(how=dataclasses.replace(x.how, **changes)) for x in rivals]
+
+    def job_for(batch: Units) -> Any:
+        # In a task, a data set's random numbers follow from its number and not from its batch.
+        first = int(batch[0])
+        seed = seed_of(*seeds, 0 if isinstance(stage, InTask) else first)
+        return functools.partial(
+            _refit, stage, build, truth[batch], units[batch], rivals, seed, first
+        )
+
+    if is_whole:
+        chunks = _even_batches(stage, count, together, jobs_at_once(how.threads))
+        yield from run_jobs(job_for, chunks, threads=how.threads, doing=doing, quiet=how.quiet)
+        return
+    with progress(count, doing, how.quiet) as bar:
+        for batch in batches(stage, count, together):
+            yield batch, job_for(batch)()
+            bar.update(len(batch))
+
+
+def _even_batches(stage: Stage, count: int, together: int, jobs: int) -> list[Units]:
+    """As many for each job, and each small enough to be fitted as one chunk."""
+    here, groups = hardware.current(), count // together
+    steps = _CPU_STEPS if here.is_cpu else here.room_for(_STEP_BYTES, 1 << 27)
+    size = max(steps // (stage.length() * together), 1)
+    pieces = np.array_split(np.arange(groups), min(jobs * -(-groups // (size * jobs)), groups))
+    return [np.arange(x[0] * together, (x[-1] + 1) * together) for x in pieces]
+
+
+def _refit(
+    stage: Stage,
+    build: ParameterMap,
+    truth: Coefficients,
+    units: Units,
+    rivals: Sequence[Rival],
+    seed: int,
+    first: int,
+) -> list[Refit]:
+    views: Sequence[Any]
+    how = rivals[0].how
+    needs_host = how.method not in ON_DEVICE or any(prepares(x.model) for x in rivals)
+    if isinstance(stage, InTask) and not (hardware.current().is_cpu or needs_host):
+        views = stage.on_device(build, truth, units, seed, first, [x.model for x in rivals])
+    else:
+        simulated = stage.simulate(build, truth, units, how, seed, first)
+        views = [stage.as_read_by(x.model, simulated, units) for x in rivals]
+    return [
+        Refit(estimate(rival.space, trials, rival.how), trials.n_scored)
+        for rival, trials in zip(rivals, views, strict=True)
+    ]
