@@ -102,7 +102,7 @@ def latents(
     for name, values in one_column_each(found, trials.design).items():
         column = columns[_unused(name, frame)] = np.full(len(frame), np.nan)
         column[trials.table_rows] = values
-    result = frame.assign(**columns)
+    result = pd.concat([frame, pd.DataFrame(columns, frame.index, copy=False)], axis=1)
     result.attrs["rlmaps"] = record_of("latents", origin, trials)
     return result
 

@@ -1,5 +1,6 @@
 """The one map from a fitter's coefficients to a model."""
 
+import dataclasses
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -14,11 +15,16 @@ from rlmaps.core.steps import Design, Step
 
 
 def fingerprint(tree: Any) -> Hashable:
-    """A key that is equal for equal modules, arrays included."""
-    leaves, structure = jax.tree.flatten(tree)
-    return structure, tuple(
-        (x.shape, x.dtype, np.asarray(x).tobytes()) if eqx.is_array(x) else x for x in leaves
-    )
+    """A key that is equal for equal modules, arrays included, even after pickling."""
+    if isinstance(tree, eqx.Module):
+        values = (getattr(tree, field.name, None) for field in dataclasses.fields(tree))
+        return type(tree), tuple(map(fingerprint, values))
+    if eqx.is_array(tree):
+        return tree.shape, tree.dtype, np.asarray(tree).tobytes()
+    leaves, structure = jax.tree.flatten(tree, lambda x: isinstance(x, eqx.Module))
+    if leaves and leaves[0] is tree:
+        return type(tree).__name__, tree
+    return structure, tuple(map(fingerprint, leaves))
 
 
 class ParameterMap:

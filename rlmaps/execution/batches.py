@@ -15,6 +15,7 @@ from rlmaps.core.space import Space
 from rlmaps.core.steps import Steps
 from rlmaps.data.trials import Trials, Units
 from rlmaps.execution.chunks import power_of_two, run_chunks, thread_count
+from rlmaps.execution.loops import CompiledOnce, Static
 
 Coefficients = Float[np.ndarray, "unit coefficient"]
 
@@ -51,7 +52,11 @@ def over_steps(
         width, length = shapes[classes[units[0]]]
         lanes = np.resize(units, width)
         found = _batch(
-            function, build, coefficients[lanes], trials.padded(lanes, length), lanes, seed
+            Static((function, build)),
+            coefficients[lanes],
+            trials.padded(lanes, length),
+            lanes,
+            seed,
         )
         real = np.arange(length) < lengths[units, None]
         return {name: np.asarray(x)[: len(units)][real] for name, x in found.items()}
@@ -86,10 +91,12 @@ def loglik_by_name(model: Any, steps: Steps) -> dict[str, Array]:
     return {"loglik": step_log_likelihoods(model, steps)}
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@CompiledOnce
 def _batch(
-    function: Any, build: ParameterMap, coefficients: Array, batch: Steps, units: Array, seed: Any
+    static: Static, coefficients: Array, batch: Steps, units: Array, seed: Any
 ) -> dict[str, Array]:
+    function, build = static.value
+
     def one(own: Array, steps: Steps, unit: Array) -> dict[str, Array]:
         keys = () if seed is None else (jax.random.fold_in(jax.random.key(seed), unit),)
         model = functools.partial(build, list(own)) if build.is_stepwise else build(list(own))

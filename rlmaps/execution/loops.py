@@ -5,6 +5,7 @@ takes up to ten times as long as the arithmetic. It spares only the tiniest loop
 with the attribute that is set here. Results are the same without it.
 """
 
+import dataclasses
 import functools
 import hashlib
 import threading
@@ -27,6 +28,14 @@ _CPU_OPTIONS = {
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_cpu_prefer_vector_width": 512,
 }
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Static:
+    """An argument that is part of the program."""
+
+    value: Any
 
 
 class CompiledOnce:

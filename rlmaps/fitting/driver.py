@@ -113,7 +113,7 @@ def _estimates(
     if priors:
         extra["log_evidence"] = laplace_evidence(priors, optima, search.ranges)
     for i in () if priors else search.scanned:
-        extra[f"{names[i]}_low"], extra[f"{names[i]}_high"] = optima.ends[..., i]
+        extra[f"{names[i]}_low"], extra[f"{names[i]}_high"] = optima.ends[:2, :, i]
     vague = poorly_determined(optima, search.ranges)
     errors[vague], words = np.nan, flags(names, optima, unidentified, vague)
     return Estimates(optima.values, errors, optima.loglik, optima.converged, words, extra)

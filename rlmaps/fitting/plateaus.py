@@ -4,51 +4,61 @@ There a search stands still, and the curvature at an optimum says nothing of how
 plateau is. So the parameter is held at each point of a grid, with the others refitted.
 """
 
+import itertools
+from typing import Any
+
 import numpy as np
 from jaxtyping import Float
 
 from rlmaps.fitting.descent import Rows
 from rlmaps.fitting.racing import Track, heats
+from rlmaps.fitting.stepper import Lane
 
 Points = Float[np.ndarray, "unit point"]
+
+# The drop for 99.5%. A plateau just outside the 95% interval is still a real possibility.
+_GENEROUS = 3.94
 
 
 def scan(
     track: Track, goals: Rows, best: Rows, index: int, drop: float
-) -> tuple[Rows, Float[np.ndarray, "unit 2"]]:
+) -> tuple[Rows, Float[np.ndarray, "unit 4"]]:
     """The best lanes after the scan, and the outermost points whose loss is within `drop` of
     theirs.
 
-    An end is infinite where the interval reaches the bound.
+    The ends of the 99.5% interval follow. An end is infinite where the interval reaches the bound.
     """
     at = track.descent.at
     is_alone = at.point.stop - at.point.start == 1
     low, high = (np.sinh(goals[:, side.start + index]) for side in (at.goal.low, at.goal.high))
     grid = np.arcsinh(np.linspace(low, high, 128 if is_alone else 32, axis=1))
-    losses, starts = _held(track, goals, best, index, grid)
-    released = goals.copy()
-    released[:, at.point] = starts[np.arange(len(grid)), losses.argmin(axis=1)]
-    best = track.better(best, track.polish(released))
+    best, losses = _improved(track, goals, best, index, grid, not is_alone)
 
-    limit = best[:, at.best.loss, None] + drop
-    grid = np.column_stack([grid, best[:, at.best.point][:, index]])
-    losses = np.column_stack([losses, best[:, at.best.loss]])
-    brackets = [_bracket(grid, losses, limit, side)[:2] for side in (-1, 1)]
-    count = 16 if is_alone else 4
-    finer = np.hstack([np.linspace(a, b, count + 2, axis=1)[:, 1:-1] for a, b in brackets])
-    grid = np.hstack([grid, finer])
-    losses = np.hstack([losses, _held(track, goals, best, index, finer)[0]])
+    # Every clipped step puts a kink in the likelihood, so it is rough near its optimum too.
+    centre, spacing = np.sinh(best[:, at.best.point][:, index]), (high - low) / grid.shape[1]
+    near = np.arcsinh(
+        [np.maximum(centre - 2 * spacing, low), np.minimum(centre + 2 * spacing, high)]
+    )
+    spans: list[Any] = [
+        near,
+        *(_bracket(grid, losses, best, at, index, drop, side)[:2] for side in (-1, 1)),
+    ]
+    count = 20 if is_alone else 4
+    finer = np.hstack([np.linspace(a, b, count + 2, axis=1)[:, 1:-1] for a, b in spans])
+    best, more = _improved(track, goals, best, index, finer, True)
+    grid, losses = np.hstack([grid, finer]), np.hstack([losses, more])
     ends = []
-    for side in (-1, 1):
-        inner, outer, share = _bracket(grid, losses, limit, side)
+    for each, side in itertools.product((drop, _GENEROUS), (-1, 1)):
+        inner, outer, share = _bracket(grid, losses, best, at, index, each, side)
         ends.append(np.where(inner == outer, side * np.inf, inner + share * (outer - inner)))
     return best, np.column_stack(ends)
 
 
-def _held(
-    track: Track, goals: Rows, best: Rows, index: int, grid: Points
-) -> tuple[Points, Float[np.ndarray, "unit point free"]]:
-    """The least loss with the parameter at each point, and where it is found."""
+def _improved(
+    track: Track, goals: Rows, best: Rows, index: int, grid: Points, descend: bool
+) -> tuple[Rows, Points]:
+    """The best lanes given the grid's lowest point or a descent from it, and the loss at each
+    point."""
     at, count = track.descent.at, grid.shape[1]
     losses, points = np.empty(grid.shape), np.empty((*grid.shape, best[:, at.point].shape[1]))
     for some in heats(np.arange(len(goals)), count):
@@ -58,12 +68,19 @@ def _held(
             rows[:, field.start + index] = grid[some].ravel()
         rows = track.polish(rows, roughly=True).reshape(len(some), count, -1)
         losses[some], points[some] = rows[..., at.best.loss], rows[..., at.best.point]
-    return losses, points
+    released = goals.copy()
+    released[:, at.point] = points[np.arange(len(grid)), losses.argmin(axis=1)]
+    found = track.polish(released, roughly=True) if descend else track.evaluate(released)
+    return track.better(best, found), losses
 
 
-def _bracket(grid: Points, losses: Points, limit: np.ndarray, side: int) -> tuple[np.ndarray, ...]:
-    """The outermost point within the limit, the next beyond it if any, and where between them
-    the loss would cross."""
+def _bracket(
+    grid: Points, losses: Points, best: Rows, at: Lane, index: int, drop: float, side: int
+) -> tuple[np.ndarray, ...]:
+    """The outermost point within `drop` of the best, the next beyond it if any, and where between
+    them the loss would cross."""
+    grid = np.column_stack([grid, best[:, at.best.point][:, index]])
+    losses, limit = np.column_stack([losses, best[:, at.best.loss]]), best[:, [at.best.loss]] + drop
     units, outward = np.arange(len(grid)), side * grid
     inner = np.where(losses <= limit, outward, -np.inf).argmax(axis=1)
     is_beyond = outward > outward[units, inner, None]

@@ -36,7 +36,7 @@ _ROUGH_INSET, _FINE_INSET = 3e-6, 1e-11
 class Optima(NamedTuple):
     """Each unit's optimum. `slope` turns the search coordinates of `curvature` into its units.
 
-    `ends` are those of the profile interval for a parameter that was scanned, and else NaN.
+    `ends` are those of a scanned parameter's profile interval and of its 99.5% one, or NaN.
     """
 
     values: PerUnit
@@ -46,7 +46,7 @@ class Optima(NamedTuple):
     at_high: Bool[np.ndarray, "unit free"]
     slope: PerUnit
     curvature: Float[np.ndarray, "unit free free"]
-    ends: Float[np.ndarray, "2 unit free"]
+    ends: Float[np.ndarray, "4 unit free"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,7 +117,12 @@ class Search:
         return Track(self.descent, columns, self.starts or _FINAL_GUESSES, self.max_iterations)
 
     def _search(self, track: Track) -> Optima:
-        found = [self._from_scouts(track)] if self.starts else []
+        if self.scanned and self.ranges.low.shape[1] == 1:
+            # The scan leaves nothing for scouts to find.
+            found = [self._goals(_FINE_INSET)]
+            found[0][:, self.descent.at.best.loss] = np.inf
+        else:
+            found = [self._from_scouts(track)] if self.starts else []
         if self.guesses is not None:
             found.append(self._from_guesses(self.guesses, track))
         best = track.better(found[0], found[-1])
@@ -125,7 +130,7 @@ class Search:
             best = track.better(best, self._nearby(best, track))
         for index in self.cornered:
             best = track.better(best, self._at_corner(best, index, track))
-        ends = np.full((*self.ranges.low.shape, 2), np.nan)
+        ends = np.full((*self.ranges.low.shape, 4), np.nan)
         for i in self.scanned:
             best, ends[:, i] = plateaus.scan(track, self._goals(_FINE_INSET), best, i, self.drop)
         return self._optima(best, np.moveaxis(ends, -1, 0), track)

@@ -35,11 +35,9 @@ def standard_errors(optima: Optima, ranges: Ranges) -> tuple[PerUnit, Marks]:
 
 
 def poorly_determined(optima: Optima, ranges: Ranges) -> Marks:
-    """Where a profile interval spans more than half of the typical range."""
-    return (
-        optima.ends[1] - optima.ends[0]
-        > (ranges.typical_high - ranges.typical_low) * ranges.scale / 2
-    )
+    """Where a 99.5% profile interval spans more than two thirds of the typical range."""
+    typical = (ranges.typical_high - ranges.typical_low) * ranges.scale
+    return optima.ends[3] - optima.ends[2] > typical * 2 / 3
 
 
 def flags(names: Sequence[str], optima: Optima, unidentified: Marks, vague: Marks) -> np.ndarray:

@@ -3,9 +3,10 @@
 Every array has the lanes on its last axis.
 """
 
+import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -17,7 +18,7 @@ from jaxtyping import Array, Float, Int
 
 from rlmaps.core import rollout
 from rlmaps.core.model import Model, State
-from rlmaps.core.parameter_map import ParameterMap
+from rlmaps.core.parameter_map import ParameterMap, fingerprint
 from rlmaps.core.rollout import Episode
 from rlmaps.core.task import Task
 from rlmaps.execution import hardware
@@ -57,24 +58,28 @@ def _all_columns(model: Model, state: State, columns: dict[str, Array], trial: A
     return columns
 
 
+@dataclasses.dataclass(frozen=True)
+class _Settings:
+    task: Task = dataclasses.field(compare=False)
+    key: Hashable
+
+
 class Agents(eqx.Module):
     """A task's arrays, such as a schedule, are arguments. All else is part of the program."""
 
     arrays: Any
     build: ParameterMap = eqx.field(static=True)
-    settings: Any = eqx.field(static=True)
+    settings: _Settings = eqx.field(static=True)
     observe: Observer = eqx.field(static=True)
 
     @classmethod
     def of(cls, build: ParameterMap, task: Task, observe: Observer = _all_columns) -> "Agents":
         arrays, others = eqx.partition(task, eqx.is_array)
-        leaves, structure = jax.tree.flatten(others)
-        return cls(arrays, build, (structure, tuple((type(x), x) for x in leaves)), observe)
+        return cls(arrays, build, _Settings(others, fingerprint(others)), observe)
 
     @property
     def task(self) -> Task:
-        structure, leaves = self.settings
-        return eqx.combine(self.arrays, jax.tree.unflatten(structure, [x for _, x in leaves]))
+        return eqx.combine(self.arrays, self.settings.task)
 
     def width(self, count: int, jobs: int, kept: int = 1 << 14) -> int:
         """How many of `count` agents a job takes, with `jobs` at once and `kept` bytes for each."""

@@ -3,7 +3,6 @@
 import functools
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +16,7 @@ from rlmaps.core.task import Task
 from rlmaps.errors import ModelError, RlmapsError
 from rlmaps.execution import hardware
 from rlmaps.execution.chunks import jobs_at_once, run_jobs
-from rlmaps.execution.loops import CompiledOnce
+from rlmaps.execution.loops import CompiledOnce, Static
 from rlmaps.simulation.agents import Agents, Lanes
 from rlmaps.simulation.population import Subjects
 
@@ -62,10 +61,10 @@ def padded_steps(agents: Agents, lanes: Lanes, width: int, xp: Any = jnp) -> dic
     """Columns by lane and step, for `width` lanes. With `jnp` they stay on the device."""
     lanes = lanes.take(np.resize(np.arange(len(lanes.number)), width))
     usual = int(lanes.trials[0] * agents.task.steps_per_trial())
-    length = _Length(_BLOCK if usual > 8 * _BLOCK else -(-usual // -(-usual // _BLOCK)))
+    length = Static(_BLOCK if usual > 8 * _BLOCK else -(-usual // -(-usual // _BLOCK)))
     episodes, blocks = _begin(agents, lanes), list[dict[str, Array]]()
     while not np.asarray(episodes.done).all():
-        if len(blocks) * length.steps >= MOST_STEPS:
+        if len(blocks) * length.value >= MOST_STEPS:
             raise endless(agents.task, "its trials")
         episodes, block = _advance(agents, lanes, episodes, length)
         blocks.append(jax.tree.map(xp.asarray, block))
@@ -86,10 +85,6 @@ def _unpadded(agents: Agents, lanes: Lanes, width: int) -> dict[str, np.ndarray]
     }
 
 
-class _Length(eqx.Module):
-    steps: int = eqx.field(static=True)
-
-
 @CompiledOnce
 def _begin(agents: Agents, lanes: Lanes) -> Episode:
     return hardware.current().sharded(lambda own, x: x.begin(own), lanes, agents, axis=-1)
@@ -97,9 +92,9 @@ def _begin(agents: Agents, lanes: Lanes) -> Episode:
 
 @CompiledOnce
 def _advance(
-    agents: Agents, lanes: Lanes, episodes: Episode, length: _Length
+    agents: Agents, lanes: Lanes, episodes: Episode, length: Static
 ) -> tuple[Episode, dict[str, Array]]:
     episodes, columns = hardware.current().sharded(
-        lambda own, x: x.advance(*own, length.steps), (lanes, episodes), agents, axis=-1
+        lambda own, x: x.advance(*own, length.value), (lanes, episodes), agents, axis=-1
     )
     return episodes, jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), columns)

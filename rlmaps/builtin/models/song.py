@@ -53,7 +53,7 @@ class Daeb(TraceLearner):
     """
 
     feedback_weight: Scalar = parameter(
-        0, 1.2, typical=(0.5, 0.9), about="from GPe to STN (W)", has_plateaus=True
+        0.3, 1, typical=(0.5, 0.9), about="from GPe to STN (W)", has_plateaus=True
     )
     gain: Scalar = _weight(1.0, "on the drive from GPe to STN (g)")
     stn_to_gpe: Scalar = _weight(1.1, "w_SE")
