@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: demo test test-slow lint benchmarks
+.PHONY: demo test test-slow lint docs benchmarks
 
 demo: $(VENV)/has-rlmaps
 	$(BIN)/python examples/demo.py
@@ -20,10 +20,12 @@ lint: $(VENV)/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: $(VENV)/has-docs
+	$(BIN)/mkdocs build --strict
+
 benchmarks: $(VENV)/has-benchmarks
-	status=0; for name in fit_speed family_speed costa_speed scaling analyses reading \
-		similarity calibration presets; do \
-		$(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+	$(BIN)/python -m benchmarks.presets
+	$(BIN)/python -m benchmarks.page
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

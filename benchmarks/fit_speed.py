@@ -98,7 +98,7 @@ def run(case: Case, sample: int, seed: int, targets: Targets) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sample", type=int, default=3000, help="data sets that numba fits")
+    parser.add_argument("--sample", type=int, default=1500, help="data sets that numba fits")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--case", type=int, action="append", help="only these cases, from 0")
     given, targets = parser.parse_args(), Targets()

@@ -1,5 +1,6 @@
 """What every benchmark needs: the machine's description, timers and a list of targets."""
 
+import datetime
 import platform
 import time
 from collections.abc import Callable
@@ -17,9 +18,8 @@ def machine() -> str:
     names = [x for x in info.read_text().splitlines() if "model name" in x] if info.exists() else []
     processor = names[0].split(":")[1].strip() if names else platform.processor()
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("jax", "scipy"))
-    return (
-        f"{processor}, {thread_count(None)} cores, Python {platform.python_version()}, {versions}"
-    )
+    software = f"Python {platform.python_version()}, {versions}"
+    return f"{processor}, {thread_count(None)} cores, {software}; {datetime.date.today()}."
 
 
 def cpu_seconds(
@@ -55,7 +55,7 @@ class Targets:
     def finish(self) -> None:
         print()
         for met, text in self._lines:
-            print("met   " if met else "MISSED", text)
+            print("- Met:" if met else "- **Missed**:", text)
         raise SystemExit(not all(met for met, _ in self._lines))
 
 

@@ -25,10 +25,11 @@ def measure(name: str) -> tuple[str, str]:
             simulating = time.perf_counter() - start
         if subjects == LARGE:
             seconds.append(simulating)
-            rl.fit(name, trials[trials["subject"] <= 2], quiet=True)
+            rl.recover(name, task, datasets=LARGE, settings=settings, max_iterations=1, quiet=True)
             start = time.perf_counter()
             recovery = rl.recover(name, task, datasets=LARGE, settings=settings, quiet=True).table
         else:
+            rl.fit(name, trials, max_iterations=1, quiet=True)
             start = time.perf_counter()
             rl.fit(name, trials, quiet=True)
         seconds.append(time.perf_counter() - start)
@@ -67,8 +68,7 @@ def main() -> None:
         "likelihood, of",
         f"{LARGE} simulated subjects with parameters from the typical ranges. Times are warm, in "
         "seconds, on",
-        f"{machine()}.",
-        "They are warm, except that the last column includes a compilation for some models.",
+        machine(),
         "",
         f"| Model | Steps each | Fit {SMALL} | Simulate {LARGE} | Simulate and fit {LARGE} |",
         "|---" * 5 + "|",

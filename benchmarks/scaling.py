@@ -90,12 +90,13 @@ def scale(folder: Path, targets: Targets) -> None:
     targets.check(memory <= 1, f"memory grows by {memory:.2f}× the table's growth, of at most 1×")
 
 
-def commands(folder: Path) -> None:
+def commands(folder: Path, targets: Targets) -> None:
     print(
         "\n| Command, on 50 subjects × 200 trials | First use, s | Second use, s |\n"
         + "|---" * 3
         + "|"
     )
+    seconds = {}
     for command in (
         "simulate delta reversal --subjects 50 --out trials.csv",
         "fit delta trials.csv --out fits.csv",
@@ -106,11 +107,14 @@ def commands(folder: Path) -> None:
         first, *later = (
             command_seconds(["-m", "rlmaps", *command.split()], folder) for _ in range(4)
         )
-        print(f"| `rlmaps {command}` | {first:.2f} | {statistics.median(later):.2f} |")
+        again = seconds[" ".join(command.split()[:2])] = statistics.median(later)
+        print(f"| `rlmaps {command}` | {first:.2f} | {again:.2f} |")
     imports = statistics.median(
         command_seconds(["-c", "import jax.numpy, pandas"], folder) for _ in range(3)
     )
     print(f'| `python -c "import jax.numpy, pandas"` | | {imports:.2f} |')
+    ratio = seconds["fit delta"] / imports
+    targets.check(ratio <= 3, f"a second fit takes {ratio:.1f}× the imports, of at most 3×")
 
 
 def main() -> None:
@@ -118,7 +122,7 @@ def main() -> None:
     print(machine(), "\n")
     with tempfile.TemporaryDirectory() as folder:
         scale(Path(folder), targets)
-        commands(Path(folder))
+        commands(Path(folder), targets)
     targets.finish()
 
 

@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import stats
 
 import rlmaps as rl
-from benchmarks.measure import Targets, machine
+from benchmarks.measure import Targets, machine, row
 from rlmaps.neural.pairs import USUAL_SIGNALS, Pairs
 from rlmaps.neural.permutations import shuffled_means, shuffles
 from rlmaps.papers.ballard import events, regions
@@ -110,7 +110,9 @@ def main() -> None:
     counts = pd.DataFrame(
         {scheme: null_rejections(trials, 1000, scheme) for scheme in ("signs", "entries")}
     )
-    print((counts / 10).rename_axis("% of 1,000 null data sets rejected").to_string())
+    row("Null data sets rejected", *(f"`{name}`" for name in counts.index), header=True)
+    for scheme, rejected in counts.items():
+        row(scheme, *(f"{count / 10:.1f}%" for count in rejected))
     for regressor, count in counts["signs"].items():
         targets.check(
             stats.binomtest(count, 1000, 0.05).pvalue > 0.01 / len(counts),

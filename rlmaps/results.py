@@ -92,7 +92,9 @@ class Result:
         return f"{self.text}\n{self.table}".strip()
 
     def _repr_html_(self) -> str:
-        return f"<p>{html.escape(self.text)}</p>{self.table._repr_html_()}"
+        text = f'<p style="white-space: pre-wrap">{html.escape(self.text)}</p>'
+        others = f"<p>In <code>.tables</code>: {html.escape(', '.join(self.tables))}.</p>"
+        return text + (self.table._repr_html_() or "") + others * (len(self.tables) > 1)
 
 
 def check_figure_format(kind: str) -> None:

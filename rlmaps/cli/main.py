@@ -1,10 +1,11 @@
 """The `rlmaps` command."""
 
 import argparse
+import functools
 import gc
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -83,6 +84,16 @@ def _keep_compiled_code() -> None:
             return
         jax.config.update("jax_compilation_cache_dir", str(home / "rlmaps"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def call_for(argv: Sequence[str]) -> Callable[[], Any]:
+    """The Python call that a command without output files stands for."""
+    given = vars(_parser().parse_args(_attach_values(argv)))
+    command = COMMANDS[given["command"]]
+    arguments = [given[name] for name in command.arguments]
+    return functools.partial(
+        getattr(rlmaps, given["command"]), *arguments, **_keywords(command, given)
+    )
 
 
 def _execute(given: dict[str, Any]) -> int:

@@ -10,6 +10,8 @@ import threading
 import types
 from typing import Any
 
+import equinox as eqx
+
 from rlmaps.core.checks import explain, place_in
 from rlmaps.errors import ModelError
 

@@ -43,9 +43,10 @@ def poorly_determined(optima: Optima, ranges: Ranges) -> Marks:
 def flags(names: Sequence[str], optima: Optima, unidentified: Marks, vague: Marks) -> np.ndarray:
     """Each unit's flags as text, which is empty where there are none."""
     kinds = np.select([vague, unidentified, optima.at_low, optima.at_high], [1, 2, 3, 4], 0)
-    patterns, which = np.unique(
-        np.column_stack([kinds, ~optima.converged]), axis=0, return_inverse=True
-    )
+    marks = np.column_stack([kinds, ~optima.converged]).astype(np.uint8)
+    # As bytes, rows sort many times faster than along an axis.
+    _, firsts, which = np.unique(marks.view(f"S{marks.shape[1]}"), True, True)
+    patterns = marks[firsts].tolist()
     words = (None, "poorly determined", "not identified", "at lower bound", "at upper bound")
     texts = [
         [f"{name} {words[kind]}" for name, kind in zip(names, pattern, strict=False) if kind]

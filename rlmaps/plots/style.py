@@ -30,6 +30,13 @@ _STYLE: Any = {
 _MARGINS = {"left": 0.62, "right": 0.14, "bottom": 0.5, "top": 0.3}
 
 
+class _Shown(Figure):
+    """A notebook shows a plain figure only once pyplot has been set up."""
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        return render(self, "png"), {"width": round(110 * self.get_figwidth())}
+
+
 def styled(function: Any) -> Any:
     """Draw in the project's style, and leave the user's own settings as they were."""
     return matplotlib.rc_context(_STYLE)(function)
@@ -50,7 +57,7 @@ def panels(
     columns = max(min(columns, count), 1)
     rows, space, head = max(-(-count // columns), 1), _MARGINS | margins, 0.25 * bool(title)
     width, height = columns * size[0], rows * size[1] + head
-    figure = Figure((width, height))
+    figure = _Shown((width, height))
     figure.text(0.1 / width, 1 - 0.08 / height, title, va="top", weight="bold")
     inner = size[0] - space["left"] - space["right"], size[1] - space["bottom"] - space["top"]
     corners = [
@@ -83,10 +90,10 @@ def heatmap(axes: Axes, values: np.ndarray, rows: Any, columns: Any, signed: boo
 
 
 @styled
-def render(figure: Figure, kind: str) -> bytes:
+def render(figure: Figure, kind: str, dpi: int = 200) -> bytes:
     buffer = io.BytesIO()
     undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(buffer, format=kind, dpi=200, metadata=undated)
+        figure.savefig(buffer, format=kind, dpi=dpi, metadata=undated)
     return buffer.getvalue()

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 from collections.abc import Mapping, Sequence
+from html import escape
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -52,6 +53,10 @@ class Report:
 
     def __repr__(self) -> str:
         return f"Report on {', '.join(self.fits)}. Write it with .save('report.html')."
+
+    def _repr_html_(self) -> str:
+        looks = 'sandbox="allow-downloads" style="width: 100%; height: 40em; border: 0"'
+        return f'<iframe {looks} srcdoc="{escape(self.html)}"></iframe>'
 
 
 @placed
