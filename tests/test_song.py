@@ -193,6 +193,19 @@ def test_wrong_tables_are_refused(change, words):
         rl.simulate("sarsa", Wrong)
 
 
+def test_tables_may_be_fields_and_jax_arrays():
+    class Given(Maze):
+        pays: np.ndarray
+
+        def tables(self):
+            starts, moves, _ = super().tables()
+            return jnp.asarray(starts) * 1, moves, self.pays
+
+    for pay in (1.0, 2.0):
+        trials = rl.simulate("sarsa", Given(np.full((4, 3), pay)), trials=3, quiet=True)
+        assert set(trials["reward"]) == {pay}
+
+
 def test_sessions_blocks_and_gains_follow_the_rules():
     settings = {"blocks": (2, 2, 1), "session_rewards": 4, "session_steps": 60, "boost_steps": 50}
     trials = rl.simulate("sarsa", "serial_reversal", subjects=8, settings=settings, quiet=True)

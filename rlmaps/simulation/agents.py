@@ -16,6 +16,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from rlmaps.builtin.tasks.tabular import Tabular
 from rlmaps.core import rollout
 from rlmaps.core.model import Model, State
 from rlmaps.core.parameter_map import ParameterMap, fingerprint
@@ -74,7 +75,8 @@ class Agents(eqx.Module):
 
     @classmethod
     def of(cls, build: ParameterMap, task: Task, observe: Observer = _all_columns) -> "Agents":
-        arrays, others = eqx.partition(task, eqx.is_array)
+        # The program for a task from tables depends on the numbers in them.
+        arrays, others = eqx.partition(task, not isinstance(task, Tabular) and eqx.is_array)
         return cls(arrays, build, _Settings(others, fingerprint(others)), observe)
 
     @property
@@ -99,7 +101,7 @@ class Agents(eqx.Module):
 
     def observed(self) -> Any:
         """The shapes and types of what is kept of one lane's step."""
-        return _observed(self._abstract())
+        return _observed(*self._abstract())
 
     def advance(self, lanes: Lanes, episodes: Episode, length: int) -> tuple[Episode, Any]:
         """What is kept of `length` steps comes with the steps on a first axis."""
@@ -142,10 +144,11 @@ class Agents(eqx.Module):
         return Lanes([np.float64(0)] * len(self.build.names), *[np.int64(0)] * 4)
 
     def _kinds(self) -> Episode:
-        return _kinds(self._abstract())
+        return _kinds(*self._abstract())
 
-    def _abstract(self) -> "Agents":
-        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), self)
+    def _abstract(self) -> tuple[Any, tuple[Any, ...]]:
+        arrays, structure = jax.tree.flatten(self)
+        return structure, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays)
 
     def _examples(self) -> tuple[Lanes, Episode]:
         return self._lane(), jax.eval_shape(_without_keys, self._kinds())
@@ -156,13 +159,15 @@ class Agents(eqx.Module):
 
 @functools.lru_cache(maxsize=64)
 @jax.enable_x64(True)
-def _kinds(agents: Agents) -> Episode:
+def _kinds(structure: Any, arrays: tuple[Any, ...]) -> Episode:
+    agents = jax.tree.unflatten(structure, arrays)
     return jax.eval_shape(Agents._begin, agents, agents._lane())
 
 
 @functools.lru_cache(maxsize=64)
 @jax.enable_x64(True)
-def _observed(agents: Agents) -> Any:
+def _observed(structure: Any, arrays: tuple[Any, ...]) -> Any:
+    agents = jax.tree.unflatten(structure, arrays)
     return jax.eval_shape(Agents._step, agents, *agents._examples())[1]
 
 

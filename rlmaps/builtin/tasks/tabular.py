@@ -1,13 +1,15 @@
 """Tasks that are given by tables of transitions and rewards."""
 
+import abc
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from rlmaps.builtin.tasks.settings import Checked
-from rlmaps.core.checks import method_name
+from rlmaps.core.checks import call, method_name
 from rlmaps.core.responses import draw_index
 from rlmaps.core.steps import Design, Step
 from rlmaps.core.task import Columns
@@ -27,10 +29,10 @@ class Tabular(Checked):
     A subclass gives `tables`, and may give `phase`.
     """
 
+    @abc.abstractmethod
     def tables(self) -> Tables:
         """The chances of starting in each state, those of the next state or else the end, and
         rewards. Without phases, they need no axis for them."""
-        raise NotImplementedError
 
     def phase(self, trial: Trial) -> Array:
         return jnp.asarray(0)
@@ -64,7 +66,8 @@ class Tabular(Checked):
         return following, {"reward": _entry(rewards, at), "terminal": following == rewards.shape[1]}
 
     def _checked(self) -> Tables:
-        given = [np.asarray(table, float) for table in self.tables()]
+        with jax.ensure_compile_time_eval():
+            given = [np.asarray(table, float) for table in call(self, "tables")]
         starts, chances, rewards = (x[None] if given[0].ndim == 1 else x for x in given)
         name = method_name(self, "tables")
         if chances.shape != (*rewards.shape, starts.shape[-1] + 1) or (
