@@ -38,7 +38,7 @@ COMMANDS = {
     "groups fits.csv group --data trials.csv": 10**7,
     "intervals delta trials.csv": 10**6,
     f"power delta {_TASK} --effect learning_rate=0.1 --subjects 10 --studies 50": 10**5,
-    "sample delta trials.csv --draws 200 --warmup 200 --retries 0": 10**5,
+    "sample delta trials.csv --chains 2 --draws 40 --warmup 40 --retries 0": 10**5,
     "regressors delta trials.csv --parameters fits.csv": 10**5,
     f"report trials.csv delta dual_rate --simulations 20 --datasets 100 {_OWN}": 10**5,
 }

@@ -57,7 +57,7 @@ class Track:
         """Run every lane to its optimum in float64, in place."""
         active, taken = np.arange(len(rows)), 0
         while len(active) and taken < self.max_iterations:
-            steps, tolerance = self._round(taken, 2), 10 * _ROUGH if roughly else _FINE
+            steps, tolerance = self._round(taken, 2), _ROUGH if roughly else _FINE
             self.descent.advance(rows, active, self.columns, steps, tolerance, False)
             active, taken = active[rows[active, self.descent.at.status] == RUNNING], taken + steps
         return rows

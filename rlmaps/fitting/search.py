@@ -54,6 +54,7 @@ class Search:
     """`guesses` are further points to start from, in float64; with no `starts`, the only ones.
 
     The parameters in `scanned` get the interval within which the loss rises by less than `drop`.
+    A search that goes `roughly` wants only the loss, to about 0.001.
     """
 
     descent: Descent
@@ -68,6 +69,7 @@ class Search:
     looks_around: bool = False
     scanned: tuple[int, ...] = ()
     drop: float = 0.0
+    roughly: bool = False
 
     def only(self, units: Units) -> Self:
         """The search for one chunk, which holds no other data."""
@@ -87,7 +89,14 @@ class Search:
 
         def inputs() -> Any:
             arrays = vars(self.ranges), self.coefficients, self.trials.lengths, self.guesses
-            ways = self.starts, self.looks_around, self.cornered, self.scanned, self.drop
+            ways = (
+                self.starts,
+                self.looks_around,
+                self.cornered,
+                self.scanned,
+                self.drop,
+                self.roughly,
+            )
             code = self.descent.digest(track.columns)
             return code, track.columns, arrays, repr(ways), self.seed, self.max_iterations
 
@@ -146,7 +155,7 @@ class Search:
             for side in (at.goal.low, at.goal.high):
                 point = np.where(point == rough[:, side], fine[:, side], point)
         fine[:, at.point] = point
-        return track.polish(fine)
+        return track.polish(fine, self.roughly)
 
     def _explore(self, goals: Rows, units: Units, track: Track, single: bool) -> Rows:
         """Each unit's best lane."""
@@ -174,8 +183,12 @@ class Search:
         at, goals, count = self.descent.at, self._goals(_FINE_INSET), guesses.shape[1]
         for some in heats(np.arange(len(goals)), count):
             rows = self._placed(np.repeat(goals[some], count, axis=0), guesses[some])
-            goals[some, at.point] = track.race(rows, count, single=False)[:, at.best.point]
-        return track.polish(goals)
+            goals[some] = track.race(rows, count, single=False)
+        if self.roughly:
+            return goals
+        fresh = self._goals(_FINE_INSET)
+        fresh[:, at.point] = goals[:, at.best.point]
+        return track.polish(fresh)
 
     def _nearby(self, best: Rows, track: Track) -> Rows:
         """A few given starts miss optima just across a kink, which scouts would find."""
@@ -235,7 +248,7 @@ class Search:
         at_high = (rows[:, at.goal.high] - point < _AT_BOUND) & np.isfinite(ranges.high)
         multiples = np.select([at_low, at_high], [ranges.low, ranges.high], knee * np.sinh(point))
         curvature = rows[:, at.best.information].reshape(*point.shape, point.shape[1])
-        if not self.descent.likelihood.has_information:
+        if not (self.descent.likelihood.has_information or self.roughly):
             curvature = self._hessian(rows, track, at_low | at_high)
         return Optima(
             multiples * scale,
