@@ -1,8 +1,12 @@
 """Splitting work into chunks, and running them on threads or a cluster, with a progress bar."""
 
+import collections
+import functools
+import os
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +18,8 @@ from rlmaps.execution import hardware
 
 Result = TypeVar("Result")
 Members = Int[np.ndarray, " member"]
+
+_WORKER = "rlmaps-worker"
 
 
 def thread_count(threads: int | None) -> int:
@@ -63,11 +69,29 @@ def run_chunks(
     quiet: bool,
 ) -> Iterator[tuple[Members, Result]]:
     """Each chunk with its result, in order. The work runs here, with 64-bit types enabled."""
-    pool = ThreadPoolExecutor(threads)
+    work = hardware.for_threads(work)
+    if threading.current_thread().name.startswith(_WORKER):
+        # The pool's threads are taken, and one that waited for another could wait for ever.
+        yield from _counted(map(work, chunks), chunks, doing, quiet)
+        return
+    pool = _pool(threads, os.getpid())
+    waiting = collections.deque(pool.submit(work, chunk) for chunk in chunks)
+
+    def results() -> Iterator[Result]:
+        while waiting:
+            futures.wait([waiting[0]])
+            yield waiting.popleft().result()
+
     try:
-        yield from _counted(pool.map(hardware.for_threads(work), chunks), chunks, doing, quiet)
+        yield from _counted(results(), chunks, doing, quiet)
     finally:
-        pool.shutdown(cancel_futures=True)
+        futures.wait([each for each in waiting if not each.cancel()])
+
+
+@functools.lru_cache(maxsize=4)
+def _pool(threads: int, process: int) -> futures.ThreadPoolExecutor:
+    """Threads are kept: new ones start on untouched memory, which costs a short fit a tenth."""
+    return futures.ThreadPoolExecutor(threads, _WORKER)
 
 
 def run_jobs(

@@ -27,7 +27,7 @@ from rlmaps.fitting.stepper import DONE, RUNNING, Best, Goal, Lane, Stepper
 
 Rows = Float[np.ndarray, "lane field"]
 
-_BLOCKS = 8
+_BLOCKS = 16
 _LARGE_LANE = 2048
 _NARROW = 4096
 
@@ -82,6 +82,8 @@ class Descent:
         single: bool,
     ) -> None:
         """Take up to `steps` steps in these rows, in place; in float32 if `single`."""
+        # Every part is sent before the first is awaited, so the device never waits for the host.
+        sent = []
         while len(lanes):
             devices, blocks, block = self._shape(len(lanes))
             own, lanes = np.split(lanes, [devices * blocks * block])
@@ -94,7 +96,10 @@ class Descent:
                 target[len(share) : used * block, self.at.status] = DONE
             settings = np.array([used, steps, tolerance, single], float)
             result = self._advance_blocks(part.reshape(-1, block, self.width), columns, settings)
-            for source, share in zip(np.asarray(result).reshape(part.shape), shares, strict=True):
+            sent.append((result, shares))
+        for result, shares in sent:
+            sources = np.asarray(result).reshape(len(shares), -1, self.width)
+            for source, share in zip(sources, shares, strict=True):
                 rows[share] = source[: len(share)]
 
     def _shape(self, count: int) -> tuple[int, int, int]:
