@@ -11,6 +11,7 @@ from rlmaps.builtin.models import MODELS, PARTS
 from rlmaps.builtin.presets import PRESETS
 from rlmaps.builtin.tasks import TASKS
 from rlmaps.builtin.tasks.schedule import Schedule
+from rlmaps.builtin.tasks.tabular import Tabular
 from rlmaps.catalogue import ModelLike, TaskLike, find_model, find_task, name_of
 from rlmaps.core.parameters import Parameter, declarations, in_rewards, per_reward
 from rlmaps.data.roles import roles_of
@@ -101,7 +102,7 @@ def _docs(node: Any) -> Iterator[str]:
     elif isinstance(node, eqx.Module):
         for kind in reversed(type(node).__mro__):
             generic = kind.__module__.startswith(
-                ("rlmaps.core", "equinox", "builtins", "abc", "typing")
+                ("rlmaps.core", Tabular.__module__, "equinox", "builtins", "abc", "typing")
             )
             if kind.__doc__ and not generic and not kind.__doc__.startswith(f"{kind.__name__}("):
                 yield inspect.cleandoc(kind.__doc__)

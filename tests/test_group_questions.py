@@ -182,3 +182,18 @@ def test_bootstrap_intervals_agree_with_standard_errors_in_long_sessions():
     np.testing.assert_allclose(
         table["learning_rate_high"] - table["learning_rate_low"], 3.92 * errors, rtol=0.25
     )
+
+
+@pytest.mark.slow
+def test_profile_ends_are_exact_where_the_likelihood_falls_steeply_near_a_bound():
+    trials = rl.simulate("forgetting", "reversal", subjects=100, trials=150, quiet=True)
+    lows = rl.intervals("forgetting", trials, only="gain_rate", quiet=True).table.set_index(
+        "subject"
+    )["gain_rate_low"]
+    best = rl.fit("forgetting", trials, quiet=True).table.set_index("subject")["loglik"]
+    steepest = lows[lows > 0].nsmallest(8)
+    assert steepest.max() < 0.05
+    for subject, low in steepest.items():
+        own = trials[trials["subject"] == subject]
+        held = rl.fit("forgetting", own, fix={"gain_rate": low}, starts=32, quiet=True).table
+        assert best[subject] - held["loglik"][0] == pytest.approx(3.8415 / 2, abs=0.01)

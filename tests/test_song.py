@@ -163,6 +163,11 @@ def test_the_plain_agents_match_their_textbook_loops(name):
     )
 
 
+def test_a_model_without_steps_says_so():
+    with pytest.raises(rl.DataError, match="one step in a trial"):
+        rl.fit("delta", rl.simulate("sarsa", Maze(), subjects=1, trials=60, quiet=True))
+
+
 def test_a_task_from_tables_follows_them():
     trials = rl.simulate("q_learning", Maze(), subjects=64, trials=100, quiet=True)
     _, moves, rewards = Maze().tables()

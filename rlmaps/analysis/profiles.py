@@ -14,7 +14,7 @@ from rlmaps.fitting.search import Search
 
 # Shares of the way from the estimate to a bound, outermost first, in the search's coordinates.
 _GRID = (1.0, 0.75, 0.5, 0.3, 0.15, 0.06, 0.02)
-_REFINEMENTS = 10
+_REFINEMENTS = 30
 # In the square root of the fall, which is about 0.7 standard errors.
 _CLOSE = 2e-3
 _FARTHEST = 8.0
@@ -75,8 +75,11 @@ class _Profile:
             some = some[narrow(start + share * (edge - start), some, True) > 0]
         some = units[~np.isnan(excess[1, units])]
         for turn in range(_REFINEMENTS):
-            # Interpolation alone can stall at one end of the bracket.
-            some = some[abs(narrow(crossing(0.25 * (turn % 3 == 2)), some, turn < 2)) > _CLOSE]
+            # Interpolation alone can stall at one end of the bracket, so later turns also halve it.
+            some = some[
+                abs(narrow(crossing(0.5 * (turn % 2 == 0 < turn)), some, turn < 2 or turn % 4 == 2))
+                > _CLOSE
+            ]
         return np.where(np.isnan(excess[1]), bound, knee * np.sinh(crossing(0))) * scale
 
     def _fall(

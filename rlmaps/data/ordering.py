@@ -233,6 +233,12 @@ class _Timeline:
             f"this subject is listed twice; it is also at {self.table.place(first)}."
         )
         frame = self.table.frame
+        for step in self.table.matching(["step"])[:1]:
+            if self.table.cells(step).iloc[[first, second]].nunique() == 2:
+                return DataError(
+                    f"{problem} They differ in '{step}', but this model has one step in a trial. "
+                    "Use one such as sarsa, or say --column trial=none to make each row a trial."
+                )
         telling = []
         for column in frame.columns[~frame.columns.duplicated(keep=False)].drop(
             list(self.table.lacking), errors="ignore"

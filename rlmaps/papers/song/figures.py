@@ -34,6 +34,8 @@ def lines(series: Mapping[str, Any], x: str, y: str, title: str = "") -> Panel:
             ax.plot(places, mean, "o-" if len(mean) < 12 else "-", color=colour(i), label=name)
             ax.fill_between(places, mean - error, mean + error, color=colour(i), alpha=0.3, lw=0)
         ax.set(xlabel=x, ylabel=y, title=title)
+        if len(series) > 3:
+            ax.set_ylim(top=1.7 * ax.get_ylim()[1])
         if len(series) > 1:
             ax.legend()
 
@@ -46,7 +48,7 @@ def bars(samples: Mapping[str, Any], y: str, title: str = "") -> Panel:
     def draw(ax: Axes) -> None:
         each = [pd.Series(values) for values in samples.values()]
         ax.bar(range(len(each)), [x.mean() for x in each], yerr=[x.sem() for x in each])
-        ax.set_xticks(range(len(each)), [name.replace(", ", "\n") for name in samples])
+        ax.set_xticks(range(len(each)), [name.replace(", ", "\n") for name in samples], size=6.5)
         ax.set(ylabel=y, title=title)
 
     return draw

@@ -59,12 +59,9 @@ def survey(lab: Lab, found: Findings) -> None:
     found.tables |= {"map": gains.reset_index(), "map_boost": boosts.reset_index()}
     panels = [image(gains[name].unstack(0), words) for name, words in _MEASURES.items()]
     panels.append(image(boosts["reversal_cost"].unstack(0), _MEASURES["reversal_cost"]))
-    panels.append(
-        image(boosts["late_rewards_per_step"].unstack(0), "rewards per step, sessions 42-46")
-    )
+    panels.append(image(boosts["late_rewards_per_step"].unstack(0), "late rewards per step"))
     found.figure("map", figure, "Feedback weight against gain and boost, simulated", *panels)
     found.paragraphs.append(
         f"The map goes beyond the paper, with {RUNS} runs for each gain and 100 for each boost. "
-        "A constant gain acts only through its product with the feedback weight. Where that "
-        "product silences STN, nothing can be learned, so nothing is lost at a reversal either."
+        "A constant gain acts only through its product with the feedback weight."
     )
