@@ -17,7 +17,8 @@ from benchmarks.baselines import BASELINES, STARTS
 from benchmarks.measure import Targets, cpu_seconds, machine
 
 SIX = "forgetting+lapse+stickiness"
-WANTED = {"delta": 25, SIX: 10}
+# What is required, and what is aimed at.
+WANTED, AIMED = {"delta": 25, SIX: 10}, {"delta": 50, SIX: 25}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +64,7 @@ def time_rlmaps(trials: pd.DataFrame, case: Case, starts: int | None) -> tuple[f
     return seconds / case.subjects, fit.table["loglik"].to_numpy()
 
 
-def run(case: Case, sample: int, seed: int, targets: Targets) -> None:
+def run(case: Case, sample: int, seed: int, results: list[tuple[str, float, float]]) -> None:
     trials = rl.simulate(
         case.model,
         case.task,
@@ -89,11 +90,8 @@ def run(case: Case, sample: int, seed: int, targets: Targets) -> None:
             "|", " | ".join(map(str, [*cells, f"{as_good:.2%}", f"{better:.1%}"])), "|", flush=True
         )
         if starts or case.model == "delta":
-            ratio, wanted = numba_seconds / seconds, WANTED[case.model]
-            targets.check(ratio >= wanted, f"{case.model}, {size}: {ratio:.1f}× of {wanted}×")
-            targets.check(
-                as_good >= 0.995, f"{case.model}, {size}: {as_good:.2%} as good, of 99.5%"
-            )
+            ratio = numba_seconds / seconds
+            results.append((case.model, ratio, as_good))
 
 
 def main() -> None:
@@ -105,8 +103,16 @@ def main() -> None:
     print(machine(), "\n")
     print("| Model | Data | Starts | rlmaps, ms | numba | NumPy | cpm | As good | Better |")
     print("|---" * 9 + "|")
+    results: list[tuple[str, float, float]] = []
     for index in given.case or range(len(CASES)):
-        run(CASES[index], given.sample, given.seed, targets)
+        run(CASES[index], given.sample, given.seed, results)
+    worst = pd.DataFrame(results).groupby(0, sort=False).min()
+    for model, (ratio, as_good) in worst.iterrows():
+        text = f"{model} is at least {ratio:.1f}× numba in every case"
+        targets.check(
+            ratio >= WANTED[model], f"{text}, of {WANTED[model]}×; the aim is {AIMED[model]}×"
+        )
+        targets.check(as_good >= 0.995, f"{model} is as good in at least {as_good:.2%}, of 99.5%")
     targets.finish()
 
 

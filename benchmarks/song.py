@@ -14,6 +14,7 @@ import rlmaps as rl
 from benchmarks import song_baseline
 from benchmarks.measure import Targets, cpu_seconds, machine, row
 from benchmarks.song_reference import beside_reference
+from rlmaps.errors import listing
 from rlmaps.execution.chunks import thread_count
 
 
@@ -71,7 +72,8 @@ def reproduction(targets: Targets) -> None:
     targets.check(whole <= 2 * sum(seconds), f"{whole / sum(seconds):.2f}× its simulations, of 2×")
     targets.check(memory < 2, f"{memory:.2f} GB, of at most 2")
     targets.check(
-        table["agrees"].all(), f"off the reference: {list(table['quantity'][~table['agrees']])}"
+        table["agrees"].all(),
+        f"off the reference: {listing(table['quantity'][~table['agrees']]) or 'none'}",
     )
 
 

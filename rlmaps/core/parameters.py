@@ -39,6 +39,7 @@ class Parameter:
     about: str
     has_corners: bool
     has_plateaus: bool
+    blur: float
 
 
 def parameter(
@@ -54,6 +55,7 @@ def parameter(
     about: str = "",
     has_corners: bool = False,
     has_plateaus: bool = False,
+    blur: float = 0.0,
 ) -> Any:
     """Declare a field of a model as a parameter that lies between `low` and `high`.
 
@@ -70,6 +72,8 @@ def parameter(
         has_corners: the likelihood bends at its whole values, so the nearest is tried exactly.
         has_plateaus: the likelihood is flat in places, so fits scan its whole range, and give a
             profile interval.
+        blur: with plateaus, the standard deviation that a random start adds to its estimate. Fits
+            cannot see that start, so it widens their interval and standard error.
     """
     if not low < high:
         raise ModelError(f"A parameter's bounds must rise, but they are {low} and {high}.")
@@ -88,6 +92,7 @@ def parameter(
         about,
         has_corners,
         has_plateaus,
+        blur,
     )
     return eqx.field(default=fixed, metadata={"parameter": declared})
 

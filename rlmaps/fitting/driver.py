@@ -24,7 +24,7 @@ from rlmaps.fitting.fisher import fisher_scoring
 from rlmaps.fitting.priors import Prior, priors_for
 from rlmaps.fitting.search import CHUNK_STEPS, Optima, Search
 from rlmaps.fitting.starts import default_starts
-from rlmaps.fitting.uncertainty import flags, poorly_determined, standard_errors
+from rlmaps.fitting.uncertainty import blurred, flags, poorly_determined, standard_errors
 
 Starts = int | Sequence[Mapping[str, float]] | None
 
@@ -88,8 +88,9 @@ def run(
     """Search for these units, or for all that can be fitted."""
     results = Estimates.blank(len(search.coefficients), len(space.free))
     units = search.trials.usable if units is None else units
+    blurs = {name: space.build.declared[name].blur for name in space.free}
     done = run_jobs(
-        lambda chunk: functools.partial(_estimates, space.free, search.only(chunk), amend),
+        lambda chunk: functools.partial(_estimates, blurs, search.only(chunk), amend),
         _chunks(search, units, how.chunk_size, jobs_at_once(how.threads)),
         threads=how.threads,
         doing="Fitting",
@@ -101,9 +102,9 @@ def run(
 
 
 def _estimates(
-    names: tuple[str, ...], search: Search, amend: Callable[[Search, Optima], Optima] | None
+    blurs: dict[str, float], search: Search, amend: Callable[[Search, Optima], Optima] | None
 ) -> Estimates:
-    optima = amend(search, search()) if amend else search()
+    optima, names = amend(search, search()) if amend else search(), list(blurs)
     errors, unidentified = standard_errors(optima, search.ranges)
     for name, blind in search.trials.left_open.items():
         if name in names:
@@ -113,7 +114,8 @@ def _estimates(
     if priors:
         extra["log_evidence"] = laplace_evidence(priors, optima, search.ranges)
     for i in () if priors else search.scanned:
-        extra[f"{names[i]}_low"], extra[f"{names[i]}_high"] = optima.ends[:2, :, i]
+        errors[:, i], ends = blurred(optima, search, i, errors[:, i], blurs[names[i]])
+        extra[f"{names[i]}_low"], extra[f"{names[i]}_high"] = ends
     vague = poorly_determined(optima, search.ranges)
     errors[vague], words = np.nan, flags(names, optima, unidentified, vague)
     return Estimates(optima.values, errors, optima.loglik, optima.converged, words, extra)

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from rlmaps.core.space import PerUnit, Ranges
-from rlmaps.fitting.search import Optima
+from rlmaps.fitting.search import Optima, Search
 
 Marks = Bool[np.ndarray, "unit free"]
 
@@ -32,6 +32,16 @@ def standard_errors(optima: Optima, ranges: Ranges) -> tuple[PerUnit, Marks]:
     # On a bound the slope holds an estimate in place, unless the likelihood is all but flat.
     unidentified = (errors > widest) & ~(at_bound & (errors < 1e3 * widest))
     return np.where(unidentified | at_bound, np.nan, errors), unidentified
+
+
+def blurred(
+    optima: Optima, search: Search, index: int, errors: np.ndarray, blur: float
+) -> tuple[np.ndarray, Float[np.ndarray, "2 unit"]]:
+    """A scanned parameter's errors and interval, with a further, independent source of error."""
+    scale, values = search.ranges.scale[:, index], optima.values[:, index]
+    reach = np.hypot(optima.ends[:2, :, index] - values, np.sqrt(2 * search.drop) * blur * scale)
+    bounds = (x[:, index] * scale for x in (search.ranges.low, search.ranges.high))
+    return np.hypot(errors, blur * scale), np.clip(values + reach * [[-1], [1]], *bounds)
 
 
 def poorly_determined(optima: Optima, ranges: Ranges) -> Marks:

@@ -52,8 +52,9 @@ class Daeb(TraceLearner):
     STN cancels out, and feedback_weight has no effect at all.
     """
 
+    # The mean of ten random starts has an SD of 0.0009. That is 0.2% of E0, and so of a W of 0.9.
     feedback_weight: Scalar = parameter(
-        0.3, 1, typical=(0.5, 0.9), about="from GPe to STN (W)", has_plateaus=True
+        0.3, 1, typical=(0.5, 0.9), about="from GPe to STN (W)", has_plateaus=True, blur=0.0018
     )
     gain: Scalar = _weight(1.0, "on the drive from GPe to STN (g)")
     stn_to_gpe: Scalar = _weight(1.1, "w_SE")
