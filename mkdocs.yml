@@ -28,7 +28,7 @@ plugins:
             show_bases: false
             separate_signature: true
             members_order: source
-            docstring_options: {warn_missing_types: false}
+            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
 nav:
   - Home: README.md
   - Tutorial: tutorial.md

@@ -80,6 +80,24 @@ def test_threads_change_nothing_for_a_large_state():
     pd.testing.assert_frame_equal(*tables, rtol=1e-12)
 
 
+def test_a_recorder_sees_a_variable_that_has_changed():
+    limits = {"above": -1.0}
+
+    def high(step):
+        return step.reward > limits["above"]
+
+    assert rl.sweep("delta", "reversal", runs=1, record=high, quiet=True)["high"][0] == 1
+    limits["above"] = 2.0
+    assert rl.sweep("delta", "reversal", runs=1, record=high, quiet=True)["high"][0] == 0
+
+
+def test_missed_responses_are_left_out():
+    trials = rl.simulate("conjunctive", "conjunctive", subjects=3, quiet=True)
+    table = rl.sweep("conjunctive", "conjunctive", runs=3, record="rt", quiet=True)
+    assert trials["rt"].isna().any()
+    np.testing.assert_allclose(table["rt"], trials.groupby("subject")["rt"].mean())
+
+
 class Endless(rl.Task):
     def design(self):
         return rl.Design((1, 2))

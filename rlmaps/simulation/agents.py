@@ -83,7 +83,7 @@ class Agents(eqx.Module):
     def task(self) -> Task:
         return eqx.combine(self.arrays, self.settings.task)
 
-    def width(self, count: int, jobs: int, kept: int = 1 << 14) -> int:
+    def width(self, count: int, jobs: int, kept: int) -> int:
         """How many of `count` agents a job takes, with `jobs` at once and `kept` bytes for each."""
         here, size = hardware.current(), self._state_bytes()
         if not here.is_cpu:

@@ -1,7 +1,8 @@
 """Running many subjects through a task, a chunk at a time."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,8 @@ from rlmaps.execution.chunks import jobs_at_once, run_jobs
 from rlmaps.execution.loops import CompiledOnce, Static
 from rlmaps.simulation.agents import Agents, Lanes
 from rlmaps.simulation.population import Subjects
+
+Piece = TypeVar("Piece")
 
 _BLOCK = 256
 
@@ -41,20 +44,32 @@ def simulate_steps(
     agents: Agents, lanes: Lanes, threads: int | None, quiet: bool
 ) -> tuple[dict[str, np.ndarray], Subjects]:
     """The columns of all subjects' steps, end to end, and each subject's number of steps."""
+    pieces = in_chunks(_unpadded, agents, lanes, threads, quiet)
+    columns = {
+        name: np.concatenate([piece.pop(name) for piece in pieces]) for name in list(pieces[0])
+    }
+    return columns, columns.pop("")
+
+
+def in_chunks(
+    job: Callable[[Agents, Lanes, int], Piece],
+    agents: Agents,
+    lanes: Lanes,
+    threads: int | None,
+    quiet: bool,
+    kept: int = 1 << 14,
+) -> list[Piece]:
+    """`job(agents, lanes, width)` for each chunk of the lanes, of which each keeps `kept` bytes."""
     count = len(lanes.number)
-    width = agents.width(count, jobs_at_once(threads))
+    width = agents.width(count, jobs_at_once(threads), kept)
     done = run_jobs(
-        lambda own: functools.partial(_unpadded, agents, lanes.take(own), width),
+        lambda own: functools.partial(job, agents, lanes.take(own), width),
         np.split(np.arange(count), range(width, count, width)),
         threads=threads,
         doing="Simulating",
         quiet=quiet,
     )
-    pieces = [piece for _, piece in done]
-    columns = {
-        name: np.concatenate([piece.pop(name) for piece in pieces]) for name in list(pieces[0])
-    }
-    return columns, columns.pop("")
+    return [piece for _, piece in done]
 
 
 def padded_steps(agents: Agents, lanes: Lanes, width: int, xp: Any = jnp) -> dict[str, Any]:

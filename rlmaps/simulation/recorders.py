@@ -1,23 +1,25 @@
 """Reducing simulated steps to a few numbers for each run and bin, as they happen."""
 
 import dataclasses
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Hashable
 from typing import Any
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from rlmaps.core import transition
 from rlmaps.core.checks import call, explain
-from rlmaps.core.model import Model, State
+from rlmaps.core.model import Model, State, as_role, responses_of
+from rlmaps.core.parameter_map import fingerprint
 from rlmaps.core.responses import Choice
 from rlmaps.core.steps import MARKS, Design, Step
 from rlmaps.errors import ModelError, RlmapsError, unknown
 
 Quantity = str | Callable[[Step], Any]
-Totals = dict[str, Float[Any, "lane bin value"]]
 
 # Each way of reducing, with the scatter that does it and the value that changes nothing.
 _REDUCTIONS = {"sum": ("add", 0.0), "max": ("max", -np.inf), "min": ("min", np.inf)}
@@ -25,7 +27,8 @@ _REDUCTIONS = {"sum": ("add", 0.0), "max": ("max", -np.inf), "min": ("min", np.i
 
 @dataclasses.dataclass(frozen=True)
 class Recorder:
-    """What a sweep keeps of a quantity. Steps at which it is NaN are left out.
+    """What a sweep keeps of a quantity. Steps at which it is NaN are left out, as are missed
+    responses.
 
     A function gets a step that has the columns, the model's latents, `trial` counted from 0 over
     the whole run, the `model` itself, and its state before the step as `learner`.
@@ -58,6 +61,12 @@ class Recording:
     by: Quantity | None
     every: int
     bins: int
+    # Compiled code would otherwise keep the old value of a variable that a function reads.
+    captured: Hashable = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        quantities = self.by, *(x for _, each in self.recorders for x in (each.of, each.where))
+        object.__setattr__(self, "captured", _captured(quantities, set()))
 
     def __call__(
         self, model: Model, state: State, columns: dict[str, Array], trial: Array
@@ -75,6 +84,8 @@ class Recording:
         values = []
         for name, recorder in self.recorders:
             value = _value(recorder.of, name, step).astype(float)
+            if recorder.of in (*responses_of(model), as_role(model.response).source):
+                value = jnp.where(step.responded, value, jnp.nan)
             if recorder.where is not None:
                 value = jnp.where(_value(recorder.where, name, step), value, jnp.nan)
             values.append(value)
@@ -113,6 +124,24 @@ class Recording:
             scale = {"mean": count, "sum": 1}.get(recorder.how, count / count)
             found[name] = total / scale
         return found
+
+
+def _captured(thing: Any, seen: set[Any]) -> Hashable:
+    """The numbers and texts that a function reads from around it, also through its helpers."""
+    if isinstance(thing, list | tuple | dict):
+        items = thing.items() if isinstance(thing, dict) else thing
+        return tuple(_captured(item, seen) for item in items)
+    if not isinstance(thing, types.FunctionType):
+        return fingerprint(thing) if eqx.is_array_like(thing) or isinstance(thing, str) else None
+    if thing in seen or str(thing.__module__).partition(".")[0] in ("jax", "numpy", "rlmaps"):
+        return None
+    seen.add(thing)
+    codes = [thing.__code__]
+    for code in codes:
+        codes += [x for x in code.co_consts if isinstance(x, types.CodeType)]
+    around = [thing.__globals__.get(name) for code in codes for name in code.co_names]
+    around += [cell.cell_contents for cell in thing.__closure__ or ()]
+    return thing.__code__.co_code, _captured([thing.__code__.co_consts, *around], seen)
 
 
 def _value(quantity: Quantity, name: str, step: Step) -> Array:

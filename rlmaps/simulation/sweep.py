@@ -1,17 +1,14 @@
 """Simulating a grid of parameters and settings, and keeping only summaries of each run."""
 
 import dataclasses
-import functools
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Unpack, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import lax
 
 from rlmaps.catalogue import ModelLike, TaskLike, find_function, find_model, find_task, name_of
 from rlmaps.core.model import Model
@@ -23,15 +20,14 @@ from rlmaps.core.task import Task
 from rlmaps.data.frames import labels_of, one_column_each
 from rlmaps.data.options import as_tuple
 from rlmaps.errors import RlmapsError, unknown
-from rlmaps.execution import hardware
-from rlmaps.execution.chunks import at_least, jobs_at_once, run_jobs
+from rlmaps.execution.chunks import at_least
 from rlmaps.execution.hardware import Placement, placed
-from rlmaps.execution.loops import CompiledOnce
 from rlmaps.output import record_of
 from rlmaps.simulation.agents import Agents, Lanes
-from rlmaps.simulation.in_task import design_for, endless
-from rlmaps.simulation.population import MOST_ROWS, Expected, draw
+from rlmaps.simulation.in_task import design_for
+from rlmaps.simulation.population import Expected, draw
 from rlmaps.simulation.recorders import Quantity, Recorder, Recording
+from rlmaps.simulation.totals import refuse_large, totals_of
 
 Record = Quantity | Recorder
 
@@ -86,7 +82,7 @@ def sweep(
     if every is not None and by is not None:
         raise RlmapsError("Make bins either of `every` so many trials, or `by` a column.")
     runs, seed = at_least(1, runs, "runs"), at_least(0, seed, "seed")
-    _refuse_large(runs * math.prod(map(len, axes.values())))
+    refuse_large(runs * math.prod(map(len, axes.values())))
     of_task = _settings_among(axes, learner, find_task(task, settings or {}, {}))
     recorders, tables = _recorders(record), []
     for values in itertools.product(*(axes[name] for name in of_task)):
@@ -105,7 +101,7 @@ def sweep(
             labels.insert(0, name, [getattr(world, name)] * len(labels))
         agents = Agents.of(ParameterMap(learner, design), world, recording)
         tables.append(
-            _table(labels, recording, learner, count, _run(agents, lanes, threads, quiet))
+            _table(labels, recording, learner, count, totals_of(agents, lanes, threads, quiet))
         )
     table = pd.concat(tables, ignore_index=True)
     options = {"model": name_of(model), "task": name_of(task), "grid": axes, "runs": runs}
@@ -126,13 +122,6 @@ def _settings_among(names: Iterable[str], model: Model, task: Task) -> list[str]
 
 def _listed(values: Any) -> Any:
     return list(values) if isinstance(values, range | np.ndarray | pd.Series) else values
-
-
-def _refuse_large(numbers: int) -> None:
-    if numbers > MOST_ROWS:
-        raise RlmapsError(
-            f"That sweep would give over {MOST_ROWS:,} numbers. Use fewer runs, values or bins."
-        )
 
 
 def _recorders(record: Any) -> tuple[tuple[str, Recorder], ...]:
@@ -178,58 +167,6 @@ def _grid(
     labels |= {name: coefficients[:, build.names.index(name)] for name in space.free}
     schedules = numbers % max(len(task.subjects()), 1)
     return pd.DataFrame(labels), Lanes.of(coefficients, schedules, numbers, seed, trials)
-
-
-def _run(agents: Agents, lanes: Lanes, threads: int | None, quiet: bool) -> list[Any]:
-    count, recording = len(lanes.number), cast(Recording, agents.observe)
-    numbers = recording.bins * sum(x.size for x in agents.observed()["values"])
-    _refuse_large(count * numbers)
-    width = agents.width(count, jobs_at_once(threads), 16 * numbers)
-    done = run_jobs(
-        lambda own: functools.partial(_job, agents, lanes.take(own), width),
-        np.split(np.arange(count), range(width, count, width)),
-        threads=threads,
-        doing="Simulating",
-        quiet=quiet,
-    )
-    return jax.tree.map(lambda *pieces: np.concatenate(pieces), *(totals for _, totals in done))
-
-
-def _job(agents: Agents, lanes: Lanes, width: int) -> list[Any]:
-    count, bins = len(lanes.number), cast(Recording, agents.observe).bins
-    padded = lanes.take(np.resize(np.arange(count), width))
-    totals, highest, done = jax.device_get(_recorded(agents, padded))
-    if not done.all():
-        raise endless(agents.task, "a trial")
-    if highest.max() >= bins:
-        raise RlmapsError(f"`by` reaches {highest.max():,}, so `bins` must be above that.")
-    return jax.tree.map(lambda x: np.moveaxis(x, -1, 0)[:count].reshape(-1, *x.shape[1:-1]), totals)
-
-
-@CompiledOnce
-def _recorded(agents: Agents, lanes: Lanes) -> Any:
-    return hardware.current().sharded(_record, lanes, agents, axis=-1)
-
-
-def _record(lanes: Lanes, agents: Agents) -> Any:
-    """The totals by bin and lane, each lane's highest bin, and whether it came to its end."""
-    recording, count = cast(Recording, agents.observe), len(lanes.number)
-    kinds = agents.observed()["values"]
-    length = int(np.clip((1 << 16) // (count * sum(x.size for x in kinds)), 16, 128))
-
-    def goes_on(carry: Any) -> Any:
-        # Keys count steps in 32 bits.
-        is_sound = (carry[0].steps_in_trial < MOST_STEPS) & (carry[0].steps < 1 << 29)
-        return (~carry[0].done).any() & (carry[0].done | is_sound).all()
-
-    def block(carry: Any) -> Any:
-        episodes, seen = agents.advance(lanes, carry[0], length)
-        return episodes, recording.add(carry[1], seen), jnp.maximum(carry[2], seen["bin"].max(0))
-
-    start = agents.begin(lanes), recording.blank(kinds, count), jnp.zeros(count, np.int32)
-    episodes, totals, highest = lax.while_loop(goes_on, block, start)
-    by_bin = jax.tree.map(lambda x: jnp.moveaxis(x.reshape(count, -1, *x.shape[1:]), 0, -1), totals)
-    return by_bin, highest, episodes.done
 
 
 def _table(
