@@ -6,6 +6,7 @@ drop finished lanes and refill a block by indexing.
 
 import functools
 import pickle
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -179,10 +180,13 @@ class Descent:
         )
 
 
-@functools.lru_cache(maxsize=32)
+_kept, _tracing = functools.lru_cache(maxsize=32)(Descent), threading.Lock()
+
+
 def descent_for(*arguments: Any) -> Descent:
-    """The same `Descent` for the same problem, so that it is compiled once."""
-    return Descent(*arguments)
+    """The same `Descent` for the same problem, in every thread, so that it compiles once."""
+    with _tracing:
+        return _kept(*arguments)
 
 
 @functools.lru_cache(maxsize=32)
