@@ -89,7 +89,9 @@ def main() -> None:
             rl.fit("delta", table, quiet=True).save("fits.csv")
             for line, most in COMMANDS.items():
                 words = line.format(subjects=subjects, trials=trials, arms=arms).split()
-                fits = len(table) <= most and (trials or "trials.csv" in words)
+                fits = len(table) * (arms / 2 if words[0] == "sample" else 1) <= most and (
+                    trials or "trials.csv" in words
+                )
                 if fits and words[0] in (given.command or words):
                     cells[words[0]] = " / ".join(
                         f"{x:.2g}" if x < 10 else f"{x:.0f}" for x in seconds_of(words)
