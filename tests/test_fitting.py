@@ -10,7 +10,7 @@ from numpyro import distributions
 from scipy import optimize, special, stats
 
 import rlmaps as rl
-from rlmaps.fitting.descent import descent_for
+from rlmaps.fitting.descent import _kept
 from tests import oracles
 
 NAMES = ["learning_rate", "inverse_temperature"]
@@ -139,9 +139,9 @@ def test_chunks_threads_order_and_company_change_no_result(model):
 
 def test_other_data_and_fixed_values_reuse_the_compiled_code(trials):
     fit(trials)
-    before = descent_for.cache_info().misses
+    before = _kept.cache_info().misses
     fit(trials[:100], fix={"initial_value": 0.5}, bounds={"learning_rate": (0.1, 0.2)}, starts=7)
-    assert descent_for.cache_info().misses == before
+    assert _kept.cache_info().misses == before
 
 
 def test_rescaled_rewards_give_the_same_likelihood_and_rates(trials):
