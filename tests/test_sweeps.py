@@ -109,6 +109,7 @@ class Endless(rl.Task):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
+        ({"run": 3}, "Did you mean 'runs'"),
         ({"record": "rewrd"}, "Did you mean 'reward'"),
         ({"grid": {"lerning_rate": [0.1]}}, "Did you mean 'learning_rate'"),
         ({"grid": {"learning_rate": []}}, "needs values"),

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
+import inspect
 import os
 import re
 import sys
@@ -14,7 +15,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from rlmaps.errors import RlmapsError, extra_hint
+from rlmaps.errors import RlmapsError, extra_hint, unknown
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -149,9 +150,14 @@ def using(device: str | None = None, client: Any = None) -> Iterator[Hardware]:
 def placed(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Gives a public function the keywords of `Placement`, and has it say where it runs."""
 
+    parameters = inspect.signature(function).parameters
+
     @functools.wraps(function)
     def with_placement(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
         placement: Any = {name: keywords.pop(name, None) for name in Placement.__annotations__}
+        # A `**placement` only declares these keywords, and would swallow a misspelt one.
+        for name in keywords.keys() - parameters.keys() if "placement" in parameters else ():
+            raise unknown("keyword", name, [*parameters.keys() - {"placement"}, *placement])
         with using(**placement) as hardware:
             # On a lone CPU that was not asked for, there is nothing to tell.
             is_plain = hardware.is_cpu and len(hardware.devices) == 1 and not hardware.client
