@@ -8,14 +8,13 @@ import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 import rlmaps
+from rlmaps.data.writing import write_csv
 from rlmaps.errors import RlmapsError
 
 if TYPE_CHECKING:
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".mat")
-_ROWS_AT_ONCE = 1 << 18
 
 
 def record_of(
@@ -140,6 +138,11 @@ def check_folder(folder: Path) -> None:
         pass
 
 
+def paths_among(**given: Any) -> dict[str, Any]:
+    """Those inputs that a record can name."""
+    return {name: x for name, x in given.items() if isinstance(x, str | os.PathLike)}
+
+
 def inputs_in(options: dict[str, Any]) -> list[Path]:
     """The files that a record's options may name."""
     keys = ("data", "task", "parameters", "simulate_in", "fits", "patterns")
@@ -180,34 +183,3 @@ def _partial(path: Path) -> Iterator[Path]:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise RlmapsError(f"Cannot write {path}: {error.strerror}.") from error
-
-
-def write_csv(table: pd.DataFrame, file: IO[bytes]) -> None:
-    """CSV with quotes only where needed. pandas is ten times slower; Arrow quotes all text."""
-    separator, empty = pa.scalar(",", pa.large_string()), pa.scalar("", pa.large_string())
-    file.write((",".join(_fields(pd.Series(table.columns.map(str))).to_pylist()) + "\n").encode())
-    for start in range(0, len(table), _ROWS_AT_ONCE):
-        fields = [_fields(cells) for _, cells in table.iloc[start : start + _ROWS_AT_ONCE].items()]
-        lines = pc.binary_join_element_wise(*(x.fill_null(empty) for x in fields), separator)
-        file.write(("\n".join(lines.to_pylist()) + "\n").encode())
-
-
-def _fields(cells: pd.Series) -> pa.Array:
-    if pd.api.types.is_bool_dtype(cells) or not pd.api.types.is_numeric_dtype(cells):
-        text = pa.array(cells.astype("string"), pa.large_string())
-        formulas = pc.match_substring_regex(text, "^'*[=+@-].")
-        if pc.any(formulas).as_py():
-            # A spreadsheet would compute such a label. Reading takes the apostrophe off again.
-            is_number = pc.match_substring_regex(text, r"^[+-][\d.,]+([eE][+-]?\d+)?$")
-            text = pc.if_else(
-                pc.and_not(formulas, is_number), pc.utf8_replace_slice(text, 0, 0, "'"), text
-            )
-        special = pc.match_substring_regex(text, '[",\r\n]')
-        if not pc.any(special).as_py():
-            return text
-        quote, empty = (pa.scalar(x, pa.large_string()) for x in ('"', ""))
-        quoted = pc.binary_join_element_wise(
-            quote, pc.replace_substring(text, '"', '""'), quote, empty
-        )
-        return pc.if_else(special, quoted, text)
-    return pa.array(cells, from_pandas=True).cast(pa.large_string())

@@ -13,7 +13,7 @@ import pytest
 import rlmaps as rl
 from rlmaps.builtin.models import MODELS, PARTS
 from rlmaps.builtin.tasks import TASKS
-from rlmaps.output import write_csv
+from rlmaps.data.writing import write_csv
 
 
 def table_in(source):
@@ -161,3 +161,18 @@ def test_written_tables_read_back_exactly():
     file = io.BytesIO()
     write_csv(table, file)
     pd.testing.assert_frame_equal(table_in(io.BytesIO(file.getvalue())), table, check_exact=True)
+
+
+def test_a_long_table_is_written_whole_and_in_order():
+    rng, count = np.random.default_rng(0), 400_001
+    table = pd.DataFrame(
+        {
+            "row": range(count),
+            "label": rng.choice(["plain", 'a "b"', "c,d", "ü"], count),
+            "repeats": rng.choice([0.1, 1 / 3, np.nan], count),
+            "last": np.where(rng.random(count) < 0.1, np.nan, rng.normal(size=count)),
+        }
+    )
+    write_csv(table, file := io.BytesIO())
+    back = table_in(io.BytesIO(file.getvalue()))
+    pd.testing.assert_frame_equal(back, table, check_exact=True)

@@ -25,6 +25,11 @@ PLAIN = {
     "take apart": lambda x, i: (
         sum(jnp.unstack(x)) * jnp.split(x, 2, axis=1)[1].sum() + x[1].argmax()
     ),
+    "entries of tiny arrays": lambda x, i: (
+        jnp.exp(jnp.stack([x[0, :2], -x[1, 2:]]).T[::-1] * jnp.arange(2) + x[2, :1]).ravel()[i % 4]
+        + jnp.where(jnp.eye(2, dtype=bool), x[::2, 1:3], x[1, ::3]).reshape(4, order="F")[i % 4]
+    ),
+    "divide by a shared sum": lambda x, i: x / jnp.log(2 + (x**2).sum()) / (1 + (x**2).sum()),
     "logic": lambda x, i: jnp.where((x > 0).any(axis=0) & (x < 1).all(), x.min(), i),
 }
 OTHER = {
@@ -73,3 +78,16 @@ def test_random_numbers_are_jaxs_own(float64):
     assert lanes.is_plain
     for ours, theirs in zip(jax.jit(lanes)(seeds), jax.vmap(draw, -1, -1)(seeds), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-14)
+
+
+def test_logarithms_are_numpys_within_rounding(float64):
+    rng = np.random.default_rng(0)
+    near_one = 1 + rng.normal(size=2000) * 10.0 ** rng.uniform(-16, -1, 2000)
+    edges = [1, 2, 0.5**0.5, 2**0.5, 2.3e-308, 1.7e308, 0, -0.0, -1, np.inf, -np.inf, np.nan]
+    x = np.concatenate([np.exp(rng.uniform(-700, 700, 2000)), rng.random(2000), near_one, edges])
+    log = jax.jit(LaneFunction(jnp.log, 1.0))
+    with np.errstate(all="ignore"):
+        # Two roundings of a number that has just passed a power of two.
+        np.testing.assert_allclose(log(x), np.log(x), rtol=4.5e-16)
+    slopes = jax.jvp(log, (near_one,), (np.ones(2000),))[1]
+    np.testing.assert_allclose(slopes, 1 / near_one, rtol=1e-15)

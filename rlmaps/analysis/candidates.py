@@ -43,6 +43,10 @@ def named(models: Any) -> dict[str, ModelLike]:
     return found
 
 
+def flattened(given: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(x for each in given for x in (each if isinstance(each, list | tuple) else [each]))
+
+
 def told_apart(names: Sequence[str], given: Sequence[Any]) -> list[str]:
     """Two fits of one model, with other options, also get their files or else their places."""
     paths = [os.fspath(x) if isinstance(x, str | os.PathLike) else None for x in given]

@@ -17,7 +17,7 @@ from rlmaps.bayes.population import Structure
 from rlmaps.bayes.posterior import Effort
 from rlmaps.bayes.sample import sample_problem, tree_of
 from rlmaps.data.files import load
-from rlmaps.data.ordering import identify
+from rlmaps.data.ordering import identities
 from rlmaps.data.trees import is_posterior
 from rlmaps.errors import DataError, RlmapsError, listing, unknown
 from rlmaps.execution.chunks import tell
@@ -77,7 +77,7 @@ def compare(
         cross_validate: "sessions" or "subjects", which adds `cv_loglik`.
         folds: for cross-validation. By default one is left out at a time, up to 40; else 10.
     """
-    given = tuple(x for each in given for x in (each if isinstance(each, list | tuple) else [each]))
+    given = candidates.flattened(given)
     constraints, how, reading = split_options(options)
     settings, how = comparison_settings(evidence, cross_validate, folds, how, "method" in options)
     effort = Effort(seed=how.seed, threads=how.threads, quiet=how.quiet)
@@ -193,11 +193,10 @@ def _scores(fit: Any) -> Scores:
         )
     saved, record = load(fit), read_record(Path(fit)) or {}
     subject = saved.frame.columns[0]
-    codes, labels = identify(saved, subject)
     columns = {name: saved.numbers(name) for name in _SUMMED if name in saved.frame.columns}
     if absent := {"n", "loglik", "aic", "bic"} - columns.keys():
         raise DataError(f"{fit} has lost its column {listing(absent)}. Fit the model again.")
-    table = pd.DataFrame({subject: labels.iloc[codes].to_numpy(), **columns})
+    table = pd.DataFrame({subject: identities(saved, subject), **columns})
     return Scores.of(record["options"]["model"], table, record)
 
 

@@ -1,7 +1,6 @@
 """Differences in fitted parameters between groups and conditions."""
 
 import itertools
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +17,7 @@ from rlmaps.data.table import Table, natural_key
 from rlmaps.errors import DataError, RlmapsError, listing, unknown
 from rlmaps.execution.chunks import tell
 from rlmaps.fitting.fit import Fit, Parameters, table_in
-from rlmaps.output import record_of
+from rlmaps.output import paths_among, record_of
 from rlmaps.results import Result
 
 MOST_LEVELS = 50
@@ -84,9 +83,7 @@ def groups(
     result["p_holm"] = _holm(result["p"].to_numpy())
     text = f"Differences are the second {factor} less the first. Each subject counts once."
     tell([text], quiet)
-    paths = {
-        key: x for key, x in (("fits", fits), ("data", data)) if isinstance(x, str | os.PathLike)
-    }
+    paths = paths_among(fits=fits, data=data)
     record = record_of("groups", paths | {"factor": factor, "test": test, "level": level})
     return Result({"groups": result}, record, text)
 

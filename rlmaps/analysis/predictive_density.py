@@ -40,9 +40,10 @@ def compare_posteriors(
     settings: Mapping[str, Any],
     effort: Effort,
     known: Sequence[tuple[Problem, Posterior]] = (),
+    loaded: Sequence[Any] = (),
 ) -> Result:
-    """`known` has each posterior with its trials, if they are at hand already."""
-    loaded = [trees.load_tree(each) for each in given]
+    """`loaded` and `known` have each posterior, and with its trials, if they are at hand."""
+    loaded = loaded or [trees.load_tree(each) for each in given]
     records = [trees.record_in(tree) for tree in loaded]
     names = candidates.told_apart([record["options"]["model"] for record in records], given)
     by_name = dict(zip(names, records, strict=True))

@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from rlmaps.core.space import PerUnit
 from rlmaps.data.trials import Units
-from rlmaps.execution.chunks import progress
+from rlmaps.execution.chunks import progress, split_evenly
 from rlmaps.fitting.driver import plan, profile_drop, run
 from rlmaps.fitting.fit import Fit
 from rlmaps.fitting.search import Search
@@ -18,42 +18,52 @@ _REFINEMENTS = 30
 # In the square root of the fall, which is about 0.7 standard errors.
 _CLOSE = 2e-3
 _FARTHEST = 8.0
+_STEPS_AT_ONCE = 1 << 22
 
 
 def profile_ends(fit: Fit, wanted: list[int]) -> Float[np.ndarray, "2 unit free"]:
     space, found = fit.problem.space, fit.estimates
     search = plan(space, fit.problem.trials, fit.how)
-    units = np.flatnonzero(~np.isnan(found.loglik))
     ends = np.full((2, *found.values.shape), np.nan)
-    with progress(2 * len(wanted), "Profiling", fit.how.quiet) as bar:
-        for i in wanted:
-            for side, word in enumerate(("low", "high")):
-                if i in search.scanned:
-                    ends[side, :, i] = found.extra[f"{space.free[i]}_{word}"]
-                else:
-                    bound = getattr(search.ranges, word)[:, i]
-                    ends[side, units, i] = _Profile(fit, search, i).end(units, bound)[units]
-                bar.update()
+    is_open = np.zeros(ends.shape, bool)
+    for i in wanted:
+        if i in search.scanned:
+            ends[:, :, i] = [found.extra[f"{space.free[i]}_{word}"] for word in ("low", "high")]
+        else:
+            is_open[:, :, i] = ~np.isnan(found.loglik)
+    sides, units, indices = np.nonzero(is_open)
+    lengths = search.trials.lengths[units]
+    with progress(len(units), "Profiling", fit.how.quiet) as bar:
+        for some in split_evenly(np.arange(len(units)), lengths, _STEPS_AT_ONCE, 1):
+            at = sides[some], units[some], indices[some]
+            ends[at] = _Profiles(fit, search.only(units[some]), *at).ends()
+            bar.update(len(some))
     return ends
 
 
 @dataclasses.dataclass(frozen=True)
-class _Profile:
+class _Profiles:
+    """Many ends at once, each of one side, unit and parameter. Each is a unit of the `search`."""
+
     fit: Fit
     search: Search
-    index: int
+    sides: Units
+    units: Units
+    indices: Units
 
-    def end(self, units: Units, bound: np.ndarray) -> np.ndarray:
-        """The outermost value toward `bound` that a likelihood-ratio test does not reject."""
-        ranges, i, values = self.search.ranges, self.index, self.fit.estimates.values
-        scale, knee = ranges.scale[:, i], 0.2 * (ranges.typical_high - ranges.typical_low)[:, i]
-        start, limit = (
-            np.arcsinh(values[:, i] / scale / knee),
-            np.sqrt(profile_drop(self.fit.how.level)),
-        )
+    def _own(self, values: PerUnit) -> Float[np.ndarray, " end"]:
+        return values[np.arange(len(values)), self.indices]
+
+    def ends(self) -> Float[np.ndarray, " end"]:
+        """The outermost values that a likelihood-ratio test does not reject."""
+        ranges, values = self.search.ranges, self.fit.estimates.values[self.units]
+        scale, knee = self._own(ranges.scale), self._own(ranges.knee)
+        bound = np.where(self.sides, self._own(ranges.high), self._own(ranges.low))
+        start = np.arcsinh(self._own(values) / scale / knee)
         edge = np.where(
             np.isinf(bound), start + np.sign(bound) * _FARTHEST, np.arcsinh(bound / knee)
         )
+        limit = np.sqrt(profile_drop(self.fit.how.level))
         # For the inner and the outer end of each bracket. The excess is nearly linear between them.
         points, optima = np.array([start, edge]), np.stack([values, values], axis=1)
         excess = np.array([np.full(len(start), -limit), np.full(len(start), np.nan)])
@@ -70,28 +80,27 @@ class _Profile:
             share = np.clip(excess[0] / (excess[0] - excess[1]), least, 1 - least)
             return points[0] + share * (points[1] - points[0])
 
-        some = units
+        some = np.arange(len(start))
         for share in _GRID:
             some = some[narrow(start + share * (edge - start), some, True) > 0]
-        some = units[~np.isnan(excess[1, units])]
+        some = np.flatnonzero(~np.isnan(excess[1]))
         for turn in range(_REFINEMENTS):
             # Interpolation alone can stall at one end of the bracket, so later turns also halve it.
-            some = some[
-                abs(narrow(crossing(0.5 * (turn % 2 == 0 < turn)), some, turn < 2 or turn % 4 == 2))
-                > _CLOSE
-            ]
+            halves, scouting = turn > 0 and turn % 2 == 0, turn < 2 or turn % 4 == 2
+            some = some[abs(narrow(crossing(0.5 * halves), some, scouting)) > _CLOSE]
         return np.where(np.isnan(excess[1]), bound, knee * np.sinh(crossing(0))) * scale
 
     def _fall(
-        self, multiple: np.ndarray, units: Units, guesses: np.ndarray, scouting: bool
+        self, multiple: np.ndarray, some: Units, guesses: np.ndarray, scouting: bool
     ) -> tuple[np.ndarray, PerUnit]:
         """Bounds that meet hold the parameter, so the fit's compiled code serves again."""
         ranges = self.search.ranges
-        low, high = ranges.low.copy(), ranges.high.copy()
+        low, high = self._own(ranges.low), self._own(ranges.high)
         # Exactly on a bound a model may divide by 0.
-        inset = 1e-10 * np.minimum(high - low, 1)[:, self.index]
-        held = np.clip(multiple, low[:, self.index] + inset, high[:, self.index] - inset)
-        low[:, self.index] = high[:, self.index] = held
+        inset = 1e-10 * np.minimum(high - low, 1)
+        held = np.clip(multiple, low + inset, high - inset)[:, None]
+        is_held = self.indices[:, None] == np.arange(ranges.low.shape[1])
+        low, high = np.where(is_held, held, (ranges.low, ranges.high))
         search = dataclasses.replace(
             self.search,
             ranges=dataclasses.replace(ranges, low=low, high=high),
@@ -100,8 +109,7 @@ class _Profile:
             scanned=(),
             roughly=True,
         )
-        found = run(
-            self.fit.problem.space, search, dataclasses.replace(self.fit.how, quiet=True), units
-        )
-        fall = np.nan_to_num(self.fit.estimates.loglik - found.loglik, nan=1e6)
-        return np.clip(fall[units], 0, 1e6), found.values[units]
+        how = dataclasses.replace(self.fit.how, quiet=True)
+        found = run(self.fit.problem.space, search, how, some)
+        fall = np.nan_to_num(self.fit.estimates.loglik[self.units] - found.loglik, nan=1e6)
+        return np.clip(fall[some], 0, 1e6), found.values[some]

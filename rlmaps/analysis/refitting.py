@@ -19,7 +19,6 @@ from rlmaps.fitting.driver import Estimates, Method
 from rlmaps.fitting.methods import ON_DEVICE, POOLING, estimate
 from rlmaps.simulation.stages import InTask, Stage, batches, seed_of
 
-_CPU_STEPS = 1 << 19
 # For each step on an accelerator: its columns, in the several copies that arranging them takes.
 _STEP_BYTES = 64
 
@@ -74,8 +73,7 @@ def refits(
 
 def _even_batches(stage: Stage, count: int, together: int, jobs: int) -> list[Units]:
     """As many for each job, and each small enough to be fitted as one chunk."""
-    here, groups = hardware.current(), count // together
-    steps = _CPU_STEPS if here.is_cpu else here.room_for(_STEP_BYTES, 1 << 27)
+    steps, groups = hardware.current().steps_at_once(_STEP_BYTES), count // together
     size = max(steps // (stage.length() * together), 1)
     pieces = np.array_split(np.arange(groups), min(jobs * -(-groups // (size * jobs)), groups))
     return [np.arange(x[0] * together, (x[-1] + 1) * together) for x in pieces]

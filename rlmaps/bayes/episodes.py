@@ -20,9 +20,10 @@ from rlmaps.core.parameter_map import ParameterMap
 from rlmaps.data.trials import Trials, Units
 from rlmaps.execution import hardware
 from rlmaps.execution.chunks import power_of_two
-from rlmaps.fitting.likelihood import Evaluation, Likelihood
+from rlmaps.fitting.likelihood import Evaluation, Likelihood, kinds_of
 
 _BLOCK = 128
+_traced = functools.lru_cache(maxsize=32)(Likelihood)
 
 
 def split_at_resets(trials: Trials) -> tuple[Trials, Units]:
@@ -34,14 +35,6 @@ def split_at_resets(trials: Trials) -> tuple[Trials, Units]:
     return dataclasses.replace(
         trials, columns=columns, starts=starts, labels=labels, left_open={}
     ), unit
-
-
-@functools.lru_cache(maxsize=32)
-def _traced(
-    build: ParameterMap, free: tuple[int, ...], kinds: Any, informative: bool
-) -> Likelihood:
-    example = {name: jax.ShapeDtypeStruct((1, *shape), dtype) for name, shape, dtype in kinds}
-    return Likelihood(build, free, example, informative)
 
 
 class Episodes(eqx.Module):
@@ -70,7 +63,7 @@ class Episodes(eqx.Module):
         }
         lengths = trials.lengths
         return cls(
-            _traced(build, tuple(map(build.names.index, free)), trials.kinds, informative),
+            _traced(build, tuple(map(build.names.index, free)), kinds_of(columns), informative),
             *jax.device_put(
                 (
                     columns,

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -112,8 +113,6 @@ def sample_population(
 ) -> Posterior:
     """Each retry either draws as much again, or starts over with a better warm-up and smaller
     steps."""
-    import jax
-
     from rlmaps.bayes.nuts import STATISTICS, Draws, Sampler
 
     chains, count = at_least(1, effort.chains, "chains"), at_least(8, effort.draws, "draws")

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack, cast
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from rlmaps.errors import DataError, RlmapsError, listing, unknown
 from rlmaps.execution.batches import loglik_by_name
 from rlmaps.execution.chunks import tell
 from rlmaps.execution.hardware import placed
-from rlmaps.fitting.fit import PlacedReadOptions, Problem
+from rlmaps.fitting.fit import Problem
 from rlmaps.output import check_destination, record_of
 
 if TYPE_CHECKING:
@@ -60,7 +60,9 @@ def sample(
     seed: int = 0,
     threads: int | None = None,
     quiet: bool = False,
-    **reading: Unpack[PlacedReadOptions],
+    device: str | None = None,
+    client: Any = None,
+    **reading: Unpack[ReadOptions],
 ) -> Any:
     """Sample a hierarchical posterior with NUTS. ArviZ's functions take the result.
 
@@ -82,7 +84,7 @@ def sample(
         raise unknown("thing to keep", extra, EXTRAS)
     problem = Problem.of(
         model,
-        read(data, **cast(ReadOptions, reading)),
+        read(data, **reading),
         Constraints(fix=fix, free=free, bounds=bounds),
     )
     if out is not None:

@@ -72,6 +72,7 @@ class Destinations:
         import pandas as pd
 
         from rlmaps import output, results
+        from rlmaps.data.writing import write_csv
 
         for name, path in self.sides.items():
             output.write_table(
@@ -81,7 +82,7 @@ class Destinations:
         if self.out is None and not is_table and hasattr(result, "html"):
             sys.stdout.buffer.write(result.html.encode())
         elif self.out is None:
-            output.write_csv(result if is_table else result.table, sys.stdout.buffer)
+            write_csv(result if is_table else result.table, sys.stdout.buffer)
         elif is_table:
             output.write_table(result, self.out, result.attrs["rlmaps"])
         elif isinstance(result, results.Result):
@@ -92,8 +93,9 @@ class Destinations:
     def write_summary(self, posterior: Any) -> None:
         from rlmaps import output, summarise
         from rlmaps.data.trees import record_in
+        from rlmaps.data.writing import write_csv
 
         if self.sides:
             output.write_table(summarise(posterior), self.sides["summary"], record_in(posterior))
         elif self.out is None:
-            output.write_csv(summarise(posterior), sys.stdout.buffer)
+            write_csv(summarise(posterior), sys.stdout.buffer)

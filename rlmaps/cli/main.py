@@ -86,19 +86,21 @@ def _keep_compiled_code() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def call_for(argv: Sequence[str]) -> Callable[[], Any]:
-    """The Python call that a command without output files stands for."""
+def _parsed(argv: Sequence[str]) -> tuple[Command, list[Any], dict[str, Any]]:
+    """The command, its arguments, and all that was given."""
     given = vars(_parser().parse_args(_attach_values(argv)))
     command = COMMANDS[given["command"]]
-    arguments = [given[name] for name in command.arguments]
-    return functools.partial(
-        getattr(rlmaps, given["command"]), *arguments, **_keywords(command, given)
-    )
+    return command, [given[name] for name in command.arguments], given
 
 
-def _execute(given: dict[str, Any]) -> int:
-    command = COMMANDS[given["command"]]
-    arguments = [given[name] for name in command.arguments]
+def call_for(argv: Sequence[str]) -> Callable[[], Any]:
+    """The Python call that a command without output files stands for."""
+    command, arguments, given = _parsed(argv)
+    function = getattr(rlmaps, given["command"])
+    return functools.partial(function, *arguments, **_keywords(command, given))
+
+
+def _execute(command: Command, arguments: list[Any], given: dict[str, Any]) -> int:
     if not command.options:
         print(getattr(rlmaps, given["command"])(*arguments))
         return 0
@@ -118,10 +120,9 @@ def _execute(given: dict[str, Any]) -> int:
 
 def main(argv: Sequence[str]) -> int:
     """Run a command and return its exit status."""
-    given = vars(_parser().parse_args(_attach_values(argv)))
     status = 0
     try:
-        status = _execute(given)
+        status = _execute(*_parsed(argv))
         sys.stdout.flush()
     except RlmapsError as error:
         print(f"rlmaps: {error}", file=sys.stderr)

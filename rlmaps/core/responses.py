@@ -33,24 +33,28 @@ class Response(eqx.Module):
         return None
 
 
-def _sigmoids(x: Scalar) -> tuple[Scalar, Scalar]:
-    """σ(x) and σ(−x) from one exponential, each accurate far into its tail."""
-    tail = jnp.exp(-jnp.abs(x))
-    likelier = 1 / (1 + tail)
-    rarer = tail * likelier
-    return jnp.where(x > 0, likelier, rarer), jnp.where(x > 0, rarer, likelier)
+def _tail(x: Scalar) -> tuple[Scalar, Scalar]:
+    """The odds of the rarer outcome of a logit, and the chance of the likelier."""
+    odds = jnp.exp(-jnp.abs(x))
+    return odds, 1 / (1 + odds)
+
+
+def _binary_variance(x: Scalar) -> Scalar:
+    odds, likelier = _tail(x)
+    return odds * likelier * likelier
 
 
 @jax.custom_jvp
 def _binary_probabilities(x: Scalar) -> tuple[Scalar, Scalar]:
-    return _sigmoids(x)
+    """σ(x) and σ(−x) from one exponential, each accurate far into its tail."""
+    odds, likelier = _tail(x)
+    return jnp.where(x > 0, 1, odds) * likelier, jnp.where(x > 0, odds, 1) * likelier
 
 
 @_binary_probabilities.defjvp
 def _binary_probabilities_jvp(primals: Any, tangents: Any) -> Any:
-    second, first = _binary_probabilities(*primals)
-    change = second * first * tangents[0]
-    return (second, first), (change, -change)
+    change = _binary_variance(*primals) * tangents[0]
+    return _binary_probabilities(*primals), (change, -change)
 
 
 @jax.custom_jvp
@@ -132,9 +136,9 @@ class Choice(Response):
         return draw_index(self.probabilities, key)
 
     def information(self) -> Information:
-        p = self.probabilities
         if self._is_binary:
-            return [(self._difference, p[0] * p[1])]
+            return [(self._difference, _binary_variance(self._difference))]
+        p = self.probabilities
         if self.from_logits:
             return [(self._offered(self._log_probabilities, 0), p)]
         theta, variance = (p[1], p[0] * p[1]) if p.size == 2 else (p, p)

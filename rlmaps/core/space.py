@@ -37,6 +37,15 @@ class Ranges:
     search_low: PerUnit
     search_high: PerUnit
 
+    @property
+    def knee(self) -> PerUnit:
+        """Where a search's coordinate turns from linear to logarithmic."""
+        is_signed = (self.low < 0) & (self.high > 0)
+        return (self.typical_high - self.typical_low) * np.where(is_signed, 1, 0.2)
+
+    def take(self, units: Any) -> "Ranges":
+        return Ranges(*(x[units] for x in vars(self).values()))
+
 
 class Space:
     """The `fixed` values and `free` names of a map's coefficients.

@@ -119,6 +119,12 @@ def identify(table: Table, column: Any) -> tuple[Codes, pd.Series]:
     return codes, pd.Series(labels)
 
 
+def identities(table: Table, column: Any) -> np.ndarray:
+    """The same, as each row's own label."""
+    codes, labels = identify(table, column)
+    return labels.to_numpy()[codes]
+
+
 def _units(table: Table, subject: Any, by: list[Any]) -> tuple[Codes, Codes, pd.DataFrame]:
     if subject is None:
         subjects, labels = np.zeros(len(table), int), pd.DataFrame({"subject": [1]})

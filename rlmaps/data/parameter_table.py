@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from rlmaps.core.space import Space
 from rlmaps.data.files import Source, load
-from rlmaps.data.ordering import identify
+from rlmaps.data.ordering import identities
 from rlmaps.data.roles import SYNONYMS
 from rlmaps.data.table import Table
 from rlmaps.data.trees import is_posterior, load_tree, unit_draws
@@ -128,8 +128,4 @@ def _labels(table: Table, parameters: list[str]) -> pd.DataFrame:
         i for i, column in enumerate([*columns, "trial"]) if column in (*parameters, "trial")
     )
     names = columns[:first] or table.matching(["subject", *SYNONYMS["subject"]])[:1]
-    labels = pd.DataFrame(index=range(len(table)))
-    for name in names:
-        codes, distinct = identify(table, name)
-        labels[name] = distinct.iloc[codes].to_numpy()
-    return labels
+    return pd.DataFrame({name: identities(table, name) for name in names}, range(len(table)))

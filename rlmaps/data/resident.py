@@ -44,10 +44,6 @@ class Resident:
         return np.arange(len(self.lanes))
 
     @property
-    def kinds(self) -> tuple[tuple[str, tuple[int, ...], np.dtype], ...]:
-        return tuple((name, x.shape[1:], x.dtype) for name, x in sorted(self.columns.items()))
-
-    @property
     def n_scored(self) -> Units:
         return (
             self._per_unit(self.columns["scored"], jnp.sum)

@@ -26,8 +26,11 @@ _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 def is_posterior(given: Any) -> bool:
     if isinstance(given, str | os.PathLike):
         try:
+            # Opening a pipe would use up what it holds.
+            if not Path(given).is_file():
+                return False
             with open(given, "rb") as file:
-                return Path(given).is_file() and file.read(8) == _SIGNATURE
+                return file.read(8) == _SIGNATURE
         except (OSError, ValueError):
             return False
     return not isinstance(given, pd.DataFrame) and hasattr(given, "posterior")

@@ -63,11 +63,6 @@ class Trials:
         return marks
 
     @property
-    def kinds(self) -> tuple[tuple[str, tuple[int, ...], np.dtype], ...]:
-        """Each column's name, shape and type, which is all that compiled code depends on."""
-        return tuple((name, x.shape[1:], x.dtype) for name, x in sorted(self.columns.items()))
-
-    @property
     def usable(self) -> Units:
         return np.setdiff1d(np.arange(len(self.labels)), list(self.refusals), assume_unique=True)
 
@@ -139,19 +134,16 @@ class Trials:
         shift = self.starts[units] - (np.cumsum(lengths) - lengths)
         return np.repeat(shift, lengths) + np.arange(lengths.sum())
 
-    def take(self, units: Units) -> Self:
+    def take(self, units: Units) -> "Trials":
         """These units alone, in this order. They may repeat."""
-        steps = self.steps_of(units)
         refused = np.flatnonzero(np.isin(units, list(self.refusals)))
         return dataclasses.replace(
-            self,
-            columns={name: column[steps] for name, column in self.columns.items()},
-            starts=np.append(0, np.cumsum(self.lengths[units])),
+            self.bare(units),
             labels=self.labels.iloc[units].reset_index(drop=True),
-            new_run=self.new_run[steps],
-            rows=self.table_rows[steps],
+            rows=self.table_rows[self.steps_of(units)],
             refusals={int(i): self.refusals[units[i]] for i in refused},
-            left_open={name: marks[units] for name, marks in self.left_open.items()},
+            understood=self.understood,
+            locate=self.locate,
         )
 
     def bare(self, units: Units) -> "Trials":

@@ -79,7 +79,8 @@ def run_chunks(
 
     def results() -> Iterator[Result]:
         while waiting:
-            futures.wait([waiting[0]])
+            # It stays in line until it is done, so that an interruption waits for it too.
+            waiting[0].result()
             yield waiting.popleft().result()
 
     try:

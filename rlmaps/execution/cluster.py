@@ -41,11 +41,13 @@ def run_remotely(
 ) -> Iterator[Result]:
     """Each job's result, in order. A job carries all it needs, so any worker can take it over."""
     waiting: collections.deque[distributed.Future] = collections.deque()
+    room = 0
     try:
         for job in jobs:
             parcel = rlmaps.__version__, list(SOURCES), packed(job)
             waiting.append(client.submit(_run, *parcel, pure=False))
-            while len(waiting) > 3 * slots(client):
+            # Workers may join at any time, so their number is asked for whenever it would bind.
+            if len(waiting) > room and len(waiting) > (room := 3 * slots(client)):
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()

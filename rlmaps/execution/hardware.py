@@ -20,6 +20,7 @@ from rlmaps.errors import RlmapsError, extra_hint, unknown
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+CHUNK_STEPS = 1 << 20
 # For a device that does not say how much it has.
 _ASSUMED_MEMORY = 1 << 32
 
@@ -50,6 +51,10 @@ class Hardware:
     def room_for(self, bytes_each: float, most: int) -> int:
         """How many things fit in a sixteenth of a device, which several threads use at once."""
         return min(1 << max(int(self.memory / 16 / bytes_each).bit_length() - 1, 3), most)
+
+    def steps_at_once(self, bytes_each: float) -> int:
+        """The most steps that a chunk of subjects may have."""
+        return CHUNK_STEPS if self.is_cpu else self.room_for(bytes_each, 1 << 27)
 
     def shared(self, tree: Any) -> Any:
         """A copy on every device."""
@@ -148,16 +153,15 @@ def using(device: str | None = None, client: Any = None) -> Iterator[Hardware]:
 
 
 def placed(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Gives a public function the keywords of `Placement`, and has it say where it runs."""
-
-    parameters = inspect.signature(function).parameters
+    """Runs a public function `using` its `device` and `client`, which never reach its body."""
+    known = inspect.signature(function).parameters
+    passes_on = any(each.kind == each.VAR_KEYWORD for each in known.values())
 
     @functools.wraps(function)
     def with_placement(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
         placement: Any = {name: keywords.pop(name, None) for name in Placement.__annotations__}
-        # A `**placement` only declares these keywords, and would swallow a misspelt one.
-        for name in keywords.keys() - parameters.keys() if "placement" in parameters else ():
-            raise unknown("keyword", name, [*parameters.keys() - {"placement"}, *placement])
+        for name in () if passes_on else keywords.keys() - known.keys():
+            raise unknown("keyword", name, known)
         with using(**placement) as hardware:
             # On a lone CPU that was not asked for, there is nothing to tell.
             is_plain = hardware.is_cpu and len(hardware.devices) == 1 and not hardware.client

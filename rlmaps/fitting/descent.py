@@ -22,7 +22,7 @@ from rlmaps.execution import hardware
 from rlmaps.execution.lanes import LaneFunction
 from rlmaps.execution.loops import CompiledOnce, fused_loop
 from rlmaps.execution.shipping import packed
-from rlmaps.fitting.likelihood import Evaluation, Likelihood
+from rlmaps.fitting.likelihood import Evaluation, Kinds, Likelihood
 from rlmaps.fitting.priors import Prior
 from rlmaps.fitting.stepper import DONE, RUNNING, Best, Goal, Lane, Stepper
 
@@ -42,10 +42,9 @@ class Descent:
         free: tuple[int, ...],
         priors: tuple[Prior, ...],
         optimizer: optax.GradientTransformation,
-        kinds: tuple[tuple[str, tuple[int, ...], np.dtype], ...],
+        kinds: Kinds,
     ) -> None:
-        example = {name: jax.ShapeDtypeStruct((1, *shape), dtype) for name, shape, dtype in kinds}
-        self.likelihood = Likelihood(build, free, example, may_replay=True)
+        self.likelihood = Likelihood(build, free, kinds, may_replay=True)
         self._arguments = build, free, priors, optimizer, kinds
         self._free, self.stepper = free, Stepper(optimizer, priors)
         scalar, vector = np.zeros(()), np.zeros(len(free))

@@ -21,8 +21,9 @@ from rlmaps.execution.chunks import at_least, jobs_at_once, run_jobs, split_even
 from rlmaps.fitting.descent import descent_for
 from rlmaps.fitting.evidence import laplace_evidence
 from rlmaps.fitting.fisher import fisher_scoring
+from rlmaps.fitting.likelihood import kinds_of
 from rlmaps.fitting.priors import Prior, priors_for
-from rlmaps.fitting.search import CHUNK_STEPS, Optima, Search
+from rlmaps.fitting.search import Optima, Search
 from rlmaps.fitting.starts import default_starts
 from rlmaps.fitting.uncertainty import blurred, flags, poorly_determined, standard_errors
 
@@ -30,7 +31,7 @@ Starts = int | Sequence[Mapping[str, float]] | None
 
 _DEFAULT_OPTIMIZER = fisher_scoring()
 # Lane-steps in a chunk: about a second of work, which keeps the progress bar moving.
-_CHUNK_EFFORT = 1 << 24
+_CHUNK_EFFORT = 1 << 25
 _WIDE = 1 << 17
 
 
@@ -130,8 +131,11 @@ def plan(space: Space, trials: Fittable, how: Method) -> Search:
         priors, ranges = priors_for(space, ranges, how.priors or {})
     free = tuple(space.build.names.index(name) for name in space.free)
     starts, guesses = _starts(space, how.starts, count)
+    declared = [space.build.declared[name] for name in space.free]
+    is_bounded = np.isfinite(ranges.high - ranges.low).all(axis=0)
+    optimizer = how.optimizer or _DEFAULT_OPTIMIZER
     return Search(
-        descent_for(space.build, free, priors, how.optimizer or _DEFAULT_OPTIMIZER, trials.kinds),
+        descent_for(space.build, free, priors, optimizer, kinds_of(trials.columns)),
         trials,
         ranges,
         space.coefficients(np.zeros((count, len(free)))),
@@ -139,15 +143,10 @@ def plan(space: Space, trials: Fittable, how: Method) -> Search:
         at_least(0, how.seed, "seed"),
         at_least(1, how.max_iterations, "max_iterations"),
         guesses,
-        tuple(i for i, name in enumerate(space.free) if space.build.declared[name].has_corners),
-        guesses is not None,
-        tuple(
-            i
-            for i, name in enumerate(space.free)
-            if space.build.declared[name].has_plateaus
-            and np.isfinite(ranges.high - ranges.low)[:, i].all()
-        ),
-        profile_drop(how.level),
+        cornered=tuple(i for i, each in enumerate(declared) if each.has_corners),
+        looks_around=guesses is not None,
+        scanned=tuple(i for i, each in enumerate(declared) if each.has_plateaus and is_bounded[i]),
+        drop=profile_drop(how.level),
     )
 
 
@@ -158,10 +157,10 @@ def profile_drop(level: float) -> float:
 
 def _starts(space: Space, starts: Starts, count: int) -> tuple[int, np.ndarray | None]:
     """How many starts are scouted for, or else the points that the user gives."""
+    if starts is None:
+        return default_starts(len(space.free)), None
     if not isinstance(starts, Sequence) or isinstance(starts, str):
-        return default_starts(len(space.free)) if starts is None else at_least(
-            1, starts, "starts"
-        ), None
+        return at_least(1, starts, "starts"), None
     points = [space.by_entry(point) for point in starts if isinstance(point, Mapping)]
     if (
         not points
@@ -180,11 +179,12 @@ def _chunks(search: Search, units: Units, size: int | None, threads: int) -> lis
     if size is not None:
         return [units[i : i + size] for i in range(0, len(units), at_least(1, size, "chunk_size"))]
     here, scouts = hardware.current(), int(search.scouts(np.median(lengths, keepdims=True))[0])
-    capacity = min(CHUNK_STEPS, _CHUNK_EFFORT // max(scouts, 1) + 1)
-    if not here.is_cpu:
-        capacity = here.room_for(
-            16 * len(search.trials.columns) + 256 * bool(search.descent.likelihood.replay), 1 << 27
-        )
+    capacity = here.steps_at_once(
+        16 * len(search.trials.columns) + 256 * bool(search.descent.likelihood.replay)
+    )
+    if here.is_cpu:
+        capacity = min(capacity, _CHUNK_EFFORT // max(scouts, 1) + 1)
+    else:
         # An accelerator is no faster for being given a small job in several pieces.
         threads = min(threads, -(-len(units) * max(scouts, 1) // _WIDE))
     return split_evenly(units, lengths[units], capacity, threads)

@@ -105,16 +105,20 @@ def bounded_newton_step(gradient: Vector, curvature: Matrix, low: Vector, high: 
 def newton_step(gradient: Vector, curvature: Matrix, held: Bool[Array, " free"]) -> Vector:
     """Minimise a quadratic over the coordinates not `held`.
 
-    Gauss-Jordan elimination needs no pivoting on a positive definite matrix. Written out, it
+    Gaussian elimination needs no pivoting on a positive definite matrix. Written out, it
     vectorises across lanes, where a LAPACK call for each would cost more than the likelihood.
     """
-    size = gradient.size
-    matrix = jnp.where(held[:, None] | held[None, :], jnp.eye(size), curvature)
-    step = jnp.where(held, 0, -gradient)
-    for k in range(size):
-        inverse = 1 / matrix[k, k]
-        row, part = matrix[k] * inverse, step[k] * inverse
-        is_pivot = jnp.arange(size) == k
-        step = jnp.where(is_pivot, part, step - matrix[:, k] * part)
-        matrix = jnp.where(is_pivot[:, None], row, matrix - jnp.outer(matrix[:, k], row))
-    return step
+    matrix = jnp.where(held[:, None] | held[None, :], jnp.eye(gradient.size), curvature)
+    right, rows = jnp.where(held, 0, -gradient), []
+    for _ in range(gradient.size):
+        inverse = 1 / matrix[0, 0]
+        row, part = matrix[0, 1:] * inverse, right[0] * inverse
+        rows.append((row, part))
+        matrix, right = (
+            matrix[1:, 1:] - jnp.outer(matrix[1:, 0], row),
+            right[1:] - matrix[1:, 0] * part,
+        )
+    step: list[Scalar] = []
+    for row, part in reversed(rows):
+        step.insert(0, part - sum(row[i] * x for i, x in enumerate(step)))
+    return jnp.stack(step) if step else gradient

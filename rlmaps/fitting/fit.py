@@ -47,10 +47,6 @@ class FitOptions(TableFitOptions, ReadOptions, total=False):
     """The keywords of `fit`, which the functions that fit along the way accept too."""
 
 
-class PlacedReadOptions(ReadOptions, Placement, total=False):
-    pass
-
-
 def split_options(options: Mapping[str, Any]) -> tuple[Constraints, Method, ReadOptions]:
     rest: Any = dict(options)
     constraints, method = (
@@ -181,7 +177,9 @@ def fit(
     threads: int | None = None,
     chunk_size: int | None = None,
     quiet: bool = False,
-    **reading: Unpack[PlacedReadOptions],
+    device: str | None = None,
+    client: Any = None,
+    **reading: Unpack[ReadOptions],
 ) -> Fit:
     """Find each subject's best parameters. Other keywords are those of `read` and `using`.
 
@@ -209,7 +207,7 @@ def fit(
     """
     problem = Problem.of(
         model,
-        read(data, **cast(ReadOptions, reading)),
+        read(data, **reading),
         Constraints(fix=fix, free=free, bounds=bounds),
     )
     tell(problem.trials.understood, quiet)

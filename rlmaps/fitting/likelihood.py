@@ -19,12 +19,14 @@ from rlmaps.core import transition
 from rlmaps.core.dependencies import dependencies
 from rlmaps.core.parameter_map import ParameterMap
 from rlmaps.core.steps import Step
+from rlmaps.execution.chunks import power_of_two
 from rlmaps.execution.lanes import LaneFunction
-from rlmaps.execution.loops import fused_loop
+from rlmaps.execution.loops import fused_loop, store
 from rlmaps.fitting.replayed import Replay
 
 # For each free coefficient, the derivatives of the outputs that it reaches, by their position.
 Tangents = list[dict[int, Array]]
+Kinds = tuple[tuple[str, tuple[int, ...], np.dtype], ...]
 
 
 class Evaluation(NamedTuple):
@@ -33,8 +35,13 @@ class Evaluation(NamedTuple):
     information: Float[Array, "free free *lane"]
 
 
+def kinds_of(columns: dict[str, Any]) -> Kinds:
+    """Each column's name, shape and type, which is all that compiled code depends on."""
+    return tuple((name, x.shape[1:], x.dtype) for name, x in sorted(columns.items()))
+
+
 class Likelihood:
-    """A model's negative log-likelihood, traced for columns like `example`.
+    """A model's negative log-likelihood, traced for columns of these `kinds`.
 
     Unless it is `informative`, it leaves the information out, which samplers do not need. If it
     `may_replay` and gets a `replay`, it needs that one's columns too.
@@ -44,13 +51,13 @@ class Likelihood:
         self,
         build: ParameterMap,
         free: Sequence[int],
-        example: dict[str, Any],
+        kinds: Kinds,
         informative: bool = True,
         may_replay: bool = False,
     ) -> None:
         self._build, self.free, self._informative = build, free, informative
         coefficients = [jax.ShapeDtypeStruct((), np.float64)] * len(build.names)
-        row = {name: jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for name, x in example.items()}
+        row = {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape, dtype in kinds}
         self._start, state = jax.make_jaxpr(self._initial, return_shape=True)(coefficients)
         self._structure = jax.tree.structure(state)
         leaves = jax.tree.leaves(state)
@@ -84,27 +91,28 @@ class Likelihood:
         pairs = list(itertools.combinations_with_replacement(range(size), 2))
 
         def body(t: Array, carry: Any, constants: Any) -> Any:
-            (state, tangents, sums), (coefficients, columns, first, length) = carry, constants
-            rows = first + jnp.minimum(t, length - 1)
-            row = {name: _take_lanes(column, rows) for name, column in columns.items()}
+            (state, tangents, sums, rows), (coefficients, columns, length) = carry, constants
+            row = {name: _take_lanes(column, rows, dtype) for name, column in columns.items()}
             state, tangents, terms = self._advance(
                 coefficients, state, tangents, row, t < length, single=single
             )
-            return (
-                state,
-                tangents,
-                [a + b.astype(a.dtype) for a, b in zip(sums, terms, strict=True)],
-            )
+            # Stored apart from 64-bit numbers, as the rows are, float32 can fill the registers.
+            loss = store(terms[0]) if single else terms[0]
+            added = [a + b for a, b in zip(sums, [loss, *terms[1:]], strict=True)]
+            # Rows that are carried get worked out for all lanes at once, and not in each look-up.
+            return state, tangents, added, rows + (t + 1 < length)
 
         dtype = np.float32 if single else np.float64
         coefficients = [x.astype(dtype) for x in coefficients]
         # The loss adds up in float64 either way, or long sessions would drown small differences.
         sums = [jnp.zeros(len(first), np.float64)]
         sums += [jnp.zeros(len(first), dtype)] * (len(self.free) + len(pairs))
-        carry = *self._begin(coefficients, single=single), sums
-        constants = coefficients, columns, first, length
-        sums = fused_loop(length.max(), body, carry, constants, plain=self._advance.is_plain)[2]
-        stacked = jnp.stack([x.astype(np.float64) for x in sums])
+        carry = *self._begin(coefficients, single=single), sums, first.astype(np.uint32)
+        constants = coefficients, columns, length
+        _, _, totals, _ = fused_loop(
+            length.max(), body, carry, constants, plain=self._advance.is_plain
+        )
+        stacked = jnp.stack([x.astype(np.float64) for x in totals])
         place = np.zeros((size, size), int)
         for k, (i, j) in enumerate(pairs):
             place[i, j] = place[j, i] = 1 + n + k
@@ -192,8 +200,12 @@ class Likelihood:
         return [state[k] if k in self._idle else outputs[k] for k in range(n)], carried, terms
 
 
-def _take_lanes(column: Array, rows: Int[Array, " lane"]) -> Array:
+def _take_lanes(column: Array, rows: Int[Array, " lane"], dtype: Any) -> Array:
+    # The mask changes no row, but shows the compiler that none needs to be clamped.
+    rows &= np.uint32(power_of_two(len(column)) - 1)
     taken = column.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    if taken.dtype.kind == "f" and taken.dtype != dtype:
+        taken = store(taken.astype(dtype))
     return jnp.moveaxis(taken, 0, -1)
 
 

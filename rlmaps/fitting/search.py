@@ -4,6 +4,7 @@ The scouts race with a float32 likelihood. The winner is then polished in float6
 """
 
 import dataclasses
+import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,11 +18,10 @@ from rlmaps.execution.chunks import power_of_two
 from rlmaps.execution.resuming import remembered
 from rlmaps.fitting import plateaus
 from rlmaps.fitting.descent import Descent, Rows
-from rlmaps.fitting.racing import Track, heats
+from rlmaps.fitting.racing import Track
 from rlmaps.fitting.starts import scatter, scouts_per_start
 from rlmaps.fitting.stepper import RUNNING, STALLED
 
-CHUNK_STEPS = 1 << 19
 # This is in log-likelihood, and the other constants in search coordinates.
 _CONVERGED = 1e-3
 _BEYOND_TYPICAL = 2.5
@@ -76,7 +76,7 @@ class Search:
         return dataclasses.replace(
             self,
             trials=self.trials.bare(units),
-            ranges=Ranges(*(x[units] for x in vars(self.ranges).values())),
+            ranges=self.ranges.take(units),
             coefficients=self.coefficients[units],
             guesses=None if self.guesses is None else self.guesses[units],
         )
@@ -98,7 +98,7 @@ class Search:
                 self.roughly,
             )
             code = self.descent.digest(track.columns)
-            return code, track.columns, arrays, repr(ways), self.seed, self.max_iterations
+            return code, self.trials.columns, arrays, repr(ways), self.seed, self.max_iterations
 
         return Optima(*remembered(inputs, lambda: self._search(track)))
 
@@ -115,11 +115,8 @@ class Search:
         """The steps go to the device, in arrays whose size rarely calls for a compilation."""
         trials, columns = self.trials, self.trials.columns
         if not isinstance(trials, Resident):
-            spare = max(CHUNK_STEPS, power_of_two(trials.starts[-1])) - trials.starts[-1]
-            columns = {
-                name: np.concatenate([x, np.zeros((spare, *x.shape[1:]), x.dtype)])
-                for name, x in columns.items()
-            }
+            size = max(hardware.CHUNK_STEPS, power_of_two(trials.starts[-1]))
+            columns = {name: _padded(x, size) for name, x in trials.columns.items()}
         columns = hardware.current().shared(columns)
         if replay := self.descent.likelihood.replay:
             columns |= replay(self.coefficients, columns, trials.firsts, trials.lengths)
@@ -173,17 +170,23 @@ class Search:
             self.scouts(self.trials.lengths[units]),
             self.descent.stepper.uses_information,
         )
+
+        def enter(some: Units) -> Rows:
+            points = scatter(low[some], high[some], counts[some[0]], self.seed, on_faces)
+            return self._started(goals[some], points)
+
         for count in np.unique(counts):
-            for some in heats(np.flatnonzero(counts == count), count):
-                points = scatter(low[some], high[some], count, self.seed, on_faces)
-                best[some] = track.race(self._started(goals[some], points), count, single)
+            alike = np.flatnonzero(counts == count)
+            best[alike] = track.race(enter, alike, count, single)
         return best
 
     def _from_guesses(self, guesses: np.ndarray, track: Track) -> Rows:
         at, goals, count = self.descent.at, self._goals(_FINE_INSET), guesses.shape[1]
-        for some in heats(np.arange(len(goals)), count):
-            rows = self._placed(np.repeat(goals[some], count, axis=0), guesses[some])
-            goals[some] = track.race(rows, count, single=False)
+
+        def enter(some: Units) -> Rows:
+            return self._placed(np.repeat(goals[some], count, axis=0), guesses[some])
+
+        goals = track.race(enter, np.arange(len(goals)), count, single=False)
         if self.roughly:
             return goals
         fresh = self._goals(_FINE_INSET)
@@ -194,12 +197,13 @@ class Search:
         """A few given starts miss optima just across a kink, which scouts would find."""
         at, goals = self.descent.at, self._goals(_FINE_INSET)
         rough, centre = self._goals(_ROUGH_INSET), best[:, at.best.point]
-        for some in heats(np.arange(len(goals)), _NEIGHBOURS):
-            points = scatter(
-                centre[some] - _NEAR, centre[some] + _NEAR, _NEIGHBOURS, self.seed, True
-            )
-            winners = track.race(self._started(rough[some], points), _NEIGHBOURS, True, apart=0.02)
-            goals[some, at.point] = winners[:, at.best.point]
+
+        def enter(some: Units) -> Rows:
+            low, high = centre[some] - _NEAR, centre[some] + _NEAR
+            return self._started(rough[some], scatter(low, high, _NEIGHBOURS, self.seed, True))
+
+        winners = track.race(enter, np.arange(len(goals)), _NEIGHBOURS, True, lambda *_: 0.02)
+        goals[:, at.point] = winners[:, at.best.point]
         return track.polish(goals)
 
     def _at_corner(self, best: Rows, index: int, track: Track) -> Rows:
@@ -219,8 +223,7 @@ class Search:
         rows = np.zeros((len(self.coefficients), self.descent.width))
         rows[:, at.first], rows[:, at.length] = self.trials.firsts, self.trials.lengths
         rows[:, at.coefficients], rows[:, at.scale] = self.coefficients, ranges.scale
-        width = ranges.typical_high - ranges.typical_low
-        knee = rows[:, at.knee] = width * np.where((ranges.low < 0) & (ranges.high > 0), 1, 0.2)
+        knee = rows[:, at.knee] = ranges.knee
         low, high = (np.arcsinh(x / knee) for x in (ranges.low, ranges.high))
         margin = inset * np.minimum(high - low, 1)
         rows[:, at.low] = np.where(np.isinf(low), -_FARTHEST, low + margin)
@@ -275,3 +278,13 @@ class Search:
             gradients.append(probes[:, at.best.gradient].reshape(count, size, size))
         hessian = (gradients[0] - gradients[1]) / (ends[0] - ends[1]).sum(axis=2, keepdims=True)
         return np.where(held[:, :, None] | held[:, None], np.eye(size), (hessian + hessian.mT) / 2)
+
+
+def _padded(column: np.ndarray, size: int) -> np.ndarray:
+    """Zeros that are never touched cost nothing, and JAX does not copy memory aligned like this."""
+    shape = size, *column.shape[1:]
+    memory = np.zeros(math.prod(shape) * column.itemsize + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    padded = memory[start : start - 64].view(column.dtype).reshape(shape)
+    padded[: len(column)] = column
+    return padded

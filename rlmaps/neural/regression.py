@@ -12,7 +12,7 @@ from scipy import special
 
 from rlmaps.data.dataset import Data, read
 from rlmaps.data.options import as_tuple
-from rlmaps.data.ordering import identify
+from rlmaps.data.ordering import identities
 from rlmaps.errors import DataError, listing
 from rlmaps.execution.chunks import at_least
 from rlmaps.neural.permutations import signs
@@ -67,8 +67,7 @@ def regress(
     )
     keys = pd.DataFrame(index=design.index)
     for name in [subject] + [by] * (by is not None and values.ndim == 1):
-        codes, labels = identify(table, table.find(name, "The regression"))
-        keys[name] = labels.to_numpy()[codes]
+        keys[name] = identities(table, table.find(name, "The regression"))
     complete = design.notna().all(axis=1).to_numpy() & np.isfinite(
         values.reshape(len(values), -1)
     ).all(axis=1)

@@ -17,7 +17,7 @@ from rlmaps.data import roles
 from rlmaps.data.dataset import Data
 from rlmaps.data.frames import one_column_each
 from rlmaps.data.options import Reading, as_tuple
-from rlmaps.data.ordering import identify
+from rlmaps.data.ordering import identities
 from rlmaps.data.trees import is_posterior
 from rlmaps.errors import DataError, RlmapsError, unknown
 from rlmaps.execution.batches import Coefficients, idle_parameters, over_steps
@@ -134,8 +134,7 @@ def _events(problem: Problem, onset: str, duration: float | None) -> pd.DataFram
         "subject": problem.trials.per_step(problem.trials.labels.iloc[:, 0].to_numpy())
     }
     for role in (role for role in ("session", "run") if role in columns):
-        codes, labels = identify(table, columns[role])
-        events[role] = labels.to_numpy()[codes]
+        events[role] = identities(table, columns[role])
     keys, stated = list(events), table.matching(["duration"])
     events["onset"] = table.numbers(table.find(onset, "--onset"))
     events["duration"] = (

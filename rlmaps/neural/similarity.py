@@ -1,6 +1,5 @@
 """Which properties of two trials make their activity patterns alike."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from rlmaps.neural.pairs import Pairs, read_trials
 from rlmaps.neural.patterns import Patterns, fisher_z, unit_rows, usable_voxels, whitened
 from rlmaps.neural.permutations import between_regions, flipped_means, shuffled_means, tested
 from rlmaps.neural.regression import mixed_model
-from rlmaps.output import record_of
+from rlmaps.output import paths_among, record_of
 from rlmaps.results import Result
 
 SCHEMES = ("signs", "entries")
@@ -120,11 +119,7 @@ def similarity(
 
         return {"similarity": weight_figure(tables["similarity"])}
 
-    paths = {
-        key: x
-        for key, x in (("data", trials), ("patterns", patterns), ("residuals", residuals))
-        if isinstance(x, str | os.PathLike)
-    }
+    paths = paths_among(data=trials, patterns=patterns, residuals=residuals)
     options = {
         "signals": names,
         "scheme": scheme,

@@ -1,1 +1,1 @@
-"""Reproductions of published analyses, written with the public API alone."""
+"""Reproductions of published analyses, which analyse through the public functions alone."""

@@ -2,11 +2,11 @@
 
 import importlib
 import os
-from typing import Unpack
+from typing import Any
 
 from rlmaps.errors import unknown
 from rlmaps.execution.chunks import at_least, tell
-from rlmaps.execution.hardware import Placement, placed
+from rlmaps.execution.hardware import placed
 from rlmaps.output import record_of
 from rlmaps.results import Result
 
@@ -20,7 +20,8 @@ def reproduce(
     data: str | os.PathLike[str] | None = None,
     seed: int = 0,
     quiet: bool = False,
-    **placement: Unpack[Placement],
+    device: str | None = None,
+    client: Any = None,
 ) -> Result:
     """Redo a paper's analyses. `table` sets each of its numbers beside ours, with a verdict.
 

@@ -85,11 +85,12 @@ def report(
     check_figure_format(figures)
     at_least(2, datasets, "datasets")
     at_least(2, simulations, "simulations")
-    given = [x for each in models for x in (each if isinstance(each, list | tuple) else [each])]
+    given = candidates.flattened(models)
     if posteriors := [each for each in given if is_posterior(each)]:
         if len(posteriors) < len(given) or any(constraints.values()):
             raise RlmapsError("Name models or else posteriors, which bring their own parameters.")
-        known, fits = _from_posteriors(posteriors, read(data, **reading), how)
+        trees = [load_tree(each) for each in posteriors]
+        known, fits = _from_posteriors(posteriors, trees, read(data, **reading), how)
         problems = [problem for problem, _ in known]
     else:
         problems = candidates.problems_for(
@@ -116,7 +117,7 @@ def report(
     comparison = recovery = checks = None
     if len(posteriors) > 1:
         effort = Effort(seed=how.seed, threads=how.threads, quiet=how.quiet)
-        comparison = compare_posteriors(posteriors, comparing, effort, known)
+        comparison = compare_posteriors(posteriors, comparing, effort, known, trees)
     elif len(fits) > 1:
         comparison = compare_fits(fits, comparing)
     if stage is not None:
@@ -158,11 +159,10 @@ def report(
 
 
 def _from_posteriors(
-    posteriors: Sequence[Any], data: Data, how: Method
+    posteriors: Sequence[Any], trees: Sequence[Any], data: Data, how: Method
 ) -> tuple[list[tuple[Problem, Posterior]], list[Fit]]:
     """Each posterior with its trials, and as a fit of its subjects' means."""
     known, fits = [], list[Fit]()
-    trees = [load_tree(each) for each in posteriors]
     names = candidates.told_apart([record_in(x)["options"]["model"] for x in trees], posteriors)
     for name, tree in zip(names, trees, strict=True):
         problem, posterior = restore(tree, data=data)

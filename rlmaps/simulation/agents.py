@@ -61,6 +61,8 @@ def _all_columns(model: Model, state: State, columns: dict[str, Array], trial: A
 
 @dataclasses.dataclass(frozen=True)
 class _Settings:
+    """A task without its arrays, which equals another that has the same `key`."""
+
     task: Task = dataclasses.field(compare=False)
     key: Hashable
 

@@ -16,16 +16,12 @@ from rlmaps.data.options import TableOptions
 from rlmaps.data.parameter_table import TRUE
 from rlmaps.execution.batches import Coefficients
 from rlmaps.execution.chunks import at_least
-from rlmaps.execution.hardware import Placement, placed
+from rlmaps.execution.hardware import placed
 from rlmaps.fitting.fit import Parameters, table_in
 from rlmaps.output import record_of
 from rlmaps.simulation.agents import Agents, Lanes
 from rlmaps.simulation.in_task import design_for, simulate_steps
 from rlmaps.simulation.population import Subjects, population
-
-
-class _Options(TableOptions, Placement, total=False):
-    pass
 
 
 @placed
@@ -43,7 +39,9 @@ def simulate(
     seed: int = 0,
     threads: int | None = None,
     quiet: bool = False,
-    **reading: Unpack[_Options],
+    device: str | None = None,
+    client: Any = None,
+    **reading: Unpack[TableOptions],
 ) -> pd.DataFrame:
     """A table of simulated trials that `fit` takes as it is, with `true_<parameter>` columns.
 

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Unpack, cast
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -21,12 +21,12 @@ from rlmaps.data.frames import labels_of, one_column_each
 from rlmaps.data.options import as_tuple
 from rlmaps.errors import RlmapsError, unknown
 from rlmaps.execution.chunks import at_least
-from rlmaps.execution.hardware import Placement, placed
+from rlmaps.execution.hardware import placed
 from rlmaps.output import record_of
 from rlmaps.simulation.agents import Agents, Lanes
-from rlmaps.simulation.in_task import design_for
 from rlmaps.simulation.population import Expected, draw
 from rlmaps.simulation.recorders import Quantity, Recorder, Recording
+from rlmaps.simulation.stages import InTask
 from rlmaps.simulation.totals import refuse_large, totals_of
 
 Record = Quantity | Recorder
@@ -51,7 +51,8 @@ def sweep(
     seed: int = 0,
     threads: int | None = None,
     quiet: bool = False,
-    **placement: Unpack[Placement],
+    device: str | None = None,
+    client: Any = None,
 ) -> pd.DataFrame:
     """Simulate every combination in a grid. No step is kept, so memory does not grow with them.
 
@@ -87,11 +88,8 @@ def sweep(
     recorders, tables = _recorders(record), []
     for values in itertools.product(*(axes[name] for name in of_task)):
         chosen = dict(zip(of_task, values, strict=True))
-        world = find_task(task, {**(settings or {}), **chosen}, {})
-        design = design_for(learner, world, name_of(model), name_of(task))
-        count = at_least(1, world.default_trials() if trials is None else trials, "trials")
-        if count > world.most_trials():
-            raise RlmapsError(f"{name_of(task)} has at most {world.most_trials():,} trials.")
+        stage = InTask.of(task, trials, {**(settings or {}), **chosen}, {})
+        world, count, design = stage.task, stage.trials, stage.design(learner, name_of(model))
         size = MOST_STEPS if every is None else at_least(1, every, "every")
         most = -(-count // size) if by is None else at_least(1, bins, "bins")
         recording = Recording(recorders, design, by, size, most)

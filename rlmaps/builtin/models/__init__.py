@@ -14,7 +14,6 @@ from rlmaps.builtin.models import (
     timing,
     traces,
 )
-from rlmaps.builtin.models.parts import Bias, Lapse, Stickiness
 from rlmaps.builtin.models.values import DualRate, Forgetting, ValueLearner
 from rlmaps.core.model import Model
 from rlmaps.core.parts import Part
@@ -58,9 +57,9 @@ MODELS: dict[str, tuple[Model, str]] = {
 }
 
 PARTS: dict[str, tuple[Part, str]] = {
-    "lapse": (Lapse(), "a share of random choices"),
-    "stickiness": (Stickiness(), "a tendency to repeat the last choice"),
-    "bias": (Bias(), "constant preferences among the actions"),
+    "lapse": (parts.Lapse(), "a share of random choices"),
+    "stickiness": (parts.Stickiness(), "a tendency to repeat the last choice"),
+    "bias": (parts.Bias(), "constant preferences among the actions"),
     "trace": (parts.Trace(), "a decaying trace of choices"),
     "bonus": (parts.Bonus(), "a bonus for actions that are uncertain"),
     "sensitivity": (parts.Sensitivity(), "losses weigh differently from gains"),

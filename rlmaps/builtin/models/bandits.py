@@ -1,5 +1,6 @@
 """Other learners for bandits and reversals. All keep what they learn for each stimulus."""
 
+import abc
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -24,14 +25,14 @@ Tables = tuple[Float[Array, "stimulus action"], ...]
 class PerStimulus(Model):
     """Everything is learned for each stimulus apart, if the table has stimuli."""
 
-    def start(self, actions: int) -> tuple[Any, ...]:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def start(self, actions: int) -> tuple[Any, ...]: ...
 
-    def choose(self, rows: Rows) -> Choice:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def choose(self, rows: Rows) -> Choice: ...
 
-    def learn(self, rows: Rows, chosen: Row, reward: Scalar) -> Rows:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def learn(self, rows: Rows, chosen: Row, reward: Scalar) -> Rows: ...
 
     def init(self, design: Design, key: PRNGKeyArray | None) -> Tables:
         return tuple(

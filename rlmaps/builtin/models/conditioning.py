@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 Weights = Float[Array, "*time feature"]
 
-MOST_STEPS = 12
+LONGEST_TRIAL = 12
 
 
 def in_responses(summary: Summary) -> Float[np.ndarray, " subject"]:
@@ -89,18 +89,20 @@ class TemporalDifference(Conditioning):
     cues: ClassVar[Roles] = ("stimulus", "step")
 
     def present(self, step: Step, ahead: int = 0) -> Weights:
-        return (jnp.arange(1, MOST_STEPS + 1) == step.step + ahead)[:, None] * super().present(step)
+        return (jnp.arange(1, LONGEST_TRIAL + 1) == step.step + ahead)[:, None] * super().present(
+            step
+        )
 
     def error(self, weights: Weights, step: Step) -> Scalar:
         following = jnp.where(step.terminal, 0, jnp.sum(self.present(step, 1) * weights))
         return super().error(weights, step) + self.discount * following
 
     def init(self, design: Design, key: PRNGKeyArray | None) -> Weights:
-        return jnp.zeros((MOST_STEPS, len(design.features)))
+        return jnp.zeros((LONGEST_TRIAL, len(design.features)))
 
     def prepare(self, trials: "Trials") -> "Trials":
         trials.require(
-            np.isin(trials.columns["step"], range(1, MOST_STEPS + 1)),
-            f"step must count from 1 to at most {MOST_STEPS}.",
+            np.isin(trials.columns["step"], range(1, LONGEST_TRIAL + 1)),
+            f"step must count from 1 to at most {LONGEST_TRIAL}.",
         )
         return trials

@@ -1,5 +1,6 @@
 """Parts that give a model of choices reaction times, in seconds."""
 
+import abc
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -39,11 +40,11 @@ def wiener_density(time: Array, drift: Array, start: Array) -> Array:
 def _sines(share: Array) -> tuple[Array, Array, Array]:
     """sin(kπ share) for k = 1, 2, 3, by power series: XLA's own sine is not vectorised."""
     x = math.pi * (0.5 - share)
-    sine, cosine = x * 0, x * 0
+    cosine = sine_over_x = x * 0
     for k in reversed(range(9)):
-        sine = 1 / math.factorial(2 * k) - x * x * sine
-        cosine = 1 / math.factorial(2 * k + 1) - x * x * cosine
-    return sine, 2 * sine * x * cosine, sine * (3 - 4 * sine**2)
+        cosine = 1 / math.factorial(2 * k) - x * x * cosine
+        sine_over_x = 1 / math.factorial(2 * k + 1) - x * x * sine_over_x
+    return cosine, 2 * cosine * x * sine_over_x, cosine * (3 - 4 * cosine**2)
 
 
 class Accumulation(TimedChoice):
@@ -51,11 +52,11 @@ class Accumulation(TimedChoice):
 
     part: Any
 
-    def density(self, choice: Array, time: Array) -> Array:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def density(self, choice: Array, time: Array) -> Array: ...
 
-    def decide(self, key: PRNGKeyArray) -> tuple[Array, Array]:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def decide(self, key: PRNGKeyArray) -> tuple[Array, Array]: ...
 
     @property
     def _at_random(self) -> Choice:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from rlmaps.builtin.models.conditioning import MOST_STEPS
+from rlmaps.builtin.models.conditioning import LONGEST_TRIAL
 from rlmaps.builtin.tasks.settings import Checked, setting
 from rlmaps.builtin.tasks.tabular import Tabular
 from rlmaps.core.steps import Design, Step
@@ -101,7 +101,7 @@ class Conditioning(Checked):
 
     paradigm: str = setting("discrimination", "or blocking, overshadowing, inhibition")
     half: int = setting(40, "trials in each half", 1)
-    steps: int = setting(1, "steps in each trial", 1, MOST_STEPS)
+    steps: int = setting(1, "steps in each trial", 1, LONGEST_TRIAL)
 
     def __check_init__(self) -> None:
         if self.paradigm not in _PARADIGMS:

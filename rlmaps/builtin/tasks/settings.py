@@ -17,13 +17,11 @@ def setting(default: Any, about: str, low: float = 0, high: float = math.inf) ->
 
 class Checked(Task):
     def __check_init__(self) -> None:
-        _check_limits(self)
-
-
-def _check_limits(task: Task) -> None:
-    for field in dataclasses.fields(task):
-        if "limits" in field.metadata and not isinstance(field.default, str):
-            (low, high), value = field.metadata["limits"], getattr(task, field.name)
-            values = np.asarray(value)
-            if not np.all(np.isfinite(values) & (low <= values) & (values <= high)):
-                raise RlmapsError(f"{field.name} must lie between {low} and {high}, not {value}.")
+        for field in dataclasses.fields(self):
+            if "limits" in field.metadata and not isinstance(field.default, str):
+                (low, high), value = field.metadata["limits"], getattr(self, field.name)
+                values = np.asarray(value)
+                if not np.all(np.isfinite(values) & (low <= values) & (values <= high)):
+                    raise RlmapsError(
+                        f"{field.name} must lie between {low} and {high}, not {value}."
+                    )
