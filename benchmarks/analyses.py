@@ -79,7 +79,8 @@ def report(subjects: int, sessions: int, trials: int, targets: Targets) -> None:
         with timing(methods, "run", inside), timing(OwnTrials, "simulate", inside):
             rl.report(table, *MODELS, by="session", quiet=True)
         whole = time.perf_counter() - start
-    size, ratio = f"{subjects} subjects × {sessions} sessions × {trials}", whole / sum(inside)
+    size = f"{subjects} subjects × {sessions} sessions × {trials}"
+    ratio = whole / sum(inside)
     print(f"| report, {size} | {whole:.2f} | {sum(inside):.2f} | {ratio:.2f} |")
     targets.check(
         ratio <= 2, f"a report on {size} takes {ratio:.2f}× its fits and simulations, of at most 2×"

@@ -89,7 +89,8 @@ def main() -> None:
         seconds, fit = cpu_seconds(
             rl.fit, "imprecise_map", rats if starts else rats.iloc[: sample * 154], **options
         )
-        ours, excess = seconds / len(fit.table), fit.table["loss"][:sample] / losses - 1
+        ours = seconds / len(fit.table)
+        excess = fit.table["loss"][:sample] / losses - 1
         good, better = np.mean(excess <= 1e-4), np.mean(excess < -1e-4)
         print(
             f"| {words} | {ours * 1e3:.2f} | {theirs * 1e3:.1f} ({theirs / ours:.0f}×) | "

@@ -28,15 +28,13 @@ def _softplus(x: float) -> float:
 def two_step_loss(
     x: np.ndarray, choice: np.ndarray, state: np.ndarray, reward: np.ndarray
 ) -> float:
-    rate, second_rate, beta, second_beta, weight, trace, stay = (
-        x[0],
-        x[1],
-        x[2],
-        x[3],
-        x[4],
-        x[5],
-        x[6],
-    )
+    rate = x[0]
+    second_rate = x[1]
+    beta = x[2]
+    second_beta = x[3]
+    weight = x[4]
+    trace = x[5]
+    stay = x[6]
     first, second, last, loss = np.zeros(2), np.zeros((3, 2)), -1, 0.0
     for t in range(0, len(choice), 2):
         a, s, b = choice[t], state[t + 1], choice[t + 1]

@@ -76,7 +76,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="shrink every job, for a trial run")
     parser.add_argument("--job", type=int, action="append", help="only these jobs, from 0")
-    given, targets, has_gpu = parser.parse_args(), Targets(), jax.default_backend() == "gpu"
+    given = parser.parse_args()
+    targets = Targets()
+    has_gpu = jax.default_backend() == "gpu"
     print(machine(), f"GPU: {jax.devices()[0].device_kind if has_gpu else 'none'}.\n")
     row("Job", "GPU: size", "Seconds", "CPU: size", "Seconds", header=True)
     for job in (JOBS[i] for i in given.job or range(len(JOBS))):

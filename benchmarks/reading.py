@@ -61,7 +61,8 @@ def reading(folder: Path, targets: Targets) -> None:
 
 def killing(folder: Path, targets: Targets) -> None:
     write(folder / "t.csv", 3000)
-    out, environment = folder / "fits.csv", os.environ | {"XDG_CACHE_HOME": str(folder)}
+    out = folder / "fits.csv"
+    environment = os.environ | {"XDG_CACHE_HOME": str(folder)}
     command = [
         sys.executable,
         "-m",

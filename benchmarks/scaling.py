@@ -58,7 +58,8 @@ def fit_on(cores: int, path: Path) -> dict[str, float]:
 
 
 def command_seconds(arguments: list[str], folder: Path) -> float:
-    start, environment = time.perf_counter(), os.environ | {"XDG_CACHE_HOME": str(folder)}
+    start = time.perf_counter()
+    environment = os.environ | {"XDG_CACHE_HOME": str(folder)}
     subprocess.run(
         [sys.executable, *arguments], check=True, capture_output=True, cwd=folder, env=environment
     )

@@ -61,7 +61,8 @@ def seconds_of(words: list[str]) -> list[float]:
         for _ in range(2):
             command = [sys.executable, "-m", "rlmaps", *words, "--out", "out/result"]
             Path("out").mkdir()
-            start, environment = time.perf_counter(), os.environ | {"XDG_CACHE_HOME": cache}
+            start = time.perf_counter()
+            environment = os.environ | {"XDG_CACHE_HOME": cache}
             run = subprocess.run(command, capture_output=True, text=True, env=environment)
             found.append(time.perf_counter() - start)
             shutil.rmtree("out")

@@ -59,10 +59,8 @@ def reproduction(targets: Targets) -> None:
     with mock.patch.object(rl, "sweep", timed), tempfile.TemporaryDirectory() as folder:
         result = rl.reproduce("song2025", quiet=True)
         result.save(folder)
-    whole, memory = (
-        time.perf_counter() - start,
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
-    )
+    whole = time.perf_counter() - start
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     table = beside_reference(result.table)
     print(
         f"\nThe whole reproduction takes {whole:.0f} s and {memory:.1f} GB, of which its sweeps "
@@ -91,7 +89,8 @@ def recovery(targets: Targets) -> None:
         model, start = rl.model("daeb", feedback_weight=weight), time.perf_counter()
         result = rl.recover(model, "instrumental", datasets=100, trials=trials, quiet=True)
         fits, covered = result.tables["estimates"], result.table["coverage"][0]
-        vague, estimates = fits["flags"].str.contains("poorly").mean(), fits["feedback_weight"]
+        vague = fits["flags"].str.contains("poorly").mean()
+        estimates = fits["feedback_weight"]
         cells = f"{estimates.mean():.3f} ± {estimates.std():.3f}", f"{covered:.0%}", f"{vague:.0%}"
         row(f"{trials:,}", weight, *cells, f"{time.perf_counter() - start:.1f}")
         # Of 100 intervals that cover 95%, fewer than 87 do so once in 2,000 times.

@@ -33,7 +33,9 @@ def instrumental(weight: float, trials: int, seed: int) -> np.ndarray:
     """The steps and the rewards in each hundred trials of one run."""
     np.random.seed(seed)
     go, no_go = 0.1 + 0.01 * np.random.random((2, 19, 10))
-    states, actions, trace = np.empty(19, np.int64), np.empty(19, np.int64), np.empty(19)
+    states = np.empty(19, np.int64)
+    actions = np.empty(19, np.int64)
+    trace = np.empty(19)
     sums, counts = np.empty(10), np.zeros((-(-trials // 100), 2))
     for trial in range(trials):
         s, a, n = 0, _choose(go, no_go, 0, weight, sums), 0

@@ -99,10 +99,8 @@ def stan(
 
 def race(folder: Path, subjects: int, trials: int, draws: int, targets: Targets) -> float:
     """Returns the time that the per-trial program took."""
-    table, size = (
-        rl.simulate("delta", "reversal", subjects=subjects, trials=trials, quiet=True),
-        f"{subjects} × {trials}",
-    )
+    table = rl.simulate("delta", "reversal", subjects=subjects, trials=trials, quiet=True)
+    size = f"{subjects} × {trials}"
     table.to_csv(folder / f"{subjects}.csv", index=False)
     chains = 4 if draws >= 1000 else 2
     rl.sample("delta", table, draws=400, retries=0, as_tree=True, quiet=True)
@@ -146,7 +144,8 @@ def gradient(subjects: int) -> None:
     """Prints the CPU time of the posterior's gradient, and the peak memory."""
     table = rl.simulate("delta", "reversal", subjects=subjects, trials=100, quiet=True)
     population = population_of(Problem.of("delta", rl.read(table), {}), Structure())
-    hierarchy, program = population.hierarchy, CompiledOnce(jax.grad(lambda x, density: density(x)))
+    hierarchy = population.hierarchy
+    program = CompiledOnce(jax.grad(lambda x, density: density(x)))
     with jax.enable_x64(True):
         density = Density(hierarchy, population.episodes(), hierarchy.no_pulls(), 1.0)
         given = jax.device_put((np.zeros(sum(hierarchy.sizes)), density))

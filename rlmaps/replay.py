@@ -83,7 +83,8 @@ def latents(
         if any(constraints.values()):
             raise RlmapsError("A posterior brings its own fixed and free parameters.")
         problem, posterior = restore(parameters, model, dataset)
-        trials, found = posterior.population.trials, mean_latents(posterior, how.threads)
+        trials = posterior.population.trials
+        found = mean_latents(posterior, how.threads)
         origin = problem.options | {"parameters": name_of(parameters)}
     else:
         problem = Problem.of(model, dataset, constraints, keep_given=True)

@@ -136,11 +136,9 @@ def _stay(trials: pd.DataFrame, win: float) -> pd.Series:
 
 def _two_step(trials: pd.DataFrame, win: float) -> pd.Series:
     """Repeats of the first choice, by the last trial's outcome and transition."""
-    choice, state, reward = (
-        _codes(trials, "choice"),
-        _codes(trials, "state"),
-        trials["reward"].to_numpy(),
-    )
+    choice = _codes(trials, "choice")
+    state = _codes(trials, "state")
+    reward = trials["reward"].to_numpy()
     then = np.arange(len(trials)) - 2
     follows = (
         (state == 0)
@@ -186,7 +184,8 @@ def _around_reversals(trials: pd.DataFrame) -> pd.Series:
     # A curve ends at the next reversal, and does not reach back past the last.
     later = np.full(len(trials) + 1, -1)
     later[earlier[(earlier >= 0) & ~changed]] = np.flatnonzero((earlier >= 0) & ~changed)
-    start, back = np.flatnonzero(changed), np.append(np.where(changed, -1, earlier), -1)
+    start = np.flatnonzero(changed)
+    back = np.append(np.where(changed, -1, earlier), -1)
     rows = {0: start, -1: earlier[start]}
     for offset in range(1, _AROUND_REVERSAL.stop):
         rows[offset] = later[rows[offset - 1]]

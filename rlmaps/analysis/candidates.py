@@ -186,7 +186,8 @@ def _embeddings(
     stands in for one that only the smaller model has, as two rates do for one.
     """
     padded = np.column_stack([values, np.zeros(len(values)), np.ones(len(values))])
-    zero, replaced = len(names), [i for i, name in enumerate(names) if name not in free]
+    zero = len(names)
+    replaced = [i for i, name in enumerate(names) if name not in free]
     options = [
         [names.index(name)] if name in names else [zero, *replaced, zero + 1] for name in free
     ]

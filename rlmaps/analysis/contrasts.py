@@ -39,7 +39,8 @@ def contrast(
         error, df, spread = np.sqrt(variance / n), n - 1.0, np.sqrt(variance)
         pooled_df, scale = df, 1 / n
     else:
-        (n, mean, variance), (m, other_mean, other_variance) = _moments(first), _moments(second)
+        n, mean, variance = _moments(first)
+        m, other_mean, other_variance = _moments(second)
         a, b, difference = variance / n, other_variance / m, other_mean - mean
         error, df = np.sqrt(a + b), (a + b) ** 2 / (a**2 / (n - 1) + b**2 / (m - 1))
         pooled_df, scale = n + m - 2.0, 1 / n + 1 / m

@@ -34,7 +34,8 @@ def held_out_logliks(
         shared = estimate(space, pooled(trials, [np.flatnonzero(~x) for x in members]), how).values
     total = np.zeros(len(units))
     for fold, (steps, wanted) in enumerate(zip(held, members, strict=True)):
-        own, is_held = trials.take(np.flatnonzero(wanted)), steps[trials.per_step(wanted)]
+        own = trials.take(np.flatnonzero(wanted))
+        is_held = steps[trials.per_step(wanted)]
         if over == "subjects":
             values = np.tile(shared[fold], (wanted.sum(), 1))
         else:
@@ -59,10 +60,8 @@ def held_out_folds(trials: Trials, over: str, folds: int | None) -> Iterator[Row
         has_scores, runs = np.bincount(trials.runs, scored) > 0, trials.runs
         counted = np.cumsum(has_scores)[runs]
         before = (counted - has_scores[runs])[trials.starts[:-1]]
-        member, sessions = (
-            counted - trials.per_step(before),
-            counted[trials.starts[1:] - 1] - before,
-        )
+        member = counted - trials.per_step(before)
+        sessions = counted[trials.starts[1:] - 1] - before
         scored, count = scored & trials.per_step(sessions > 1), sessions.max()
     if count < 2:
         raise DataError(

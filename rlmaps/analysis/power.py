@@ -78,7 +78,8 @@ def power(
         )
     found = find_model(model)
     build = ParameterMap(found, stages[0].design(found, name_of(model)))
-    space, drawn = Space(build, constraints), Space(build, constraints, keep_given=True)
+    space = Space(build, constraints)
+    drawn = Space(build, constraints, keep_given=True)
     effect = space.by_entry(effect)
     for name in effect.keys() - set(space.free):
         raise RlmapsError(f"'{name}' is fixed, so no effect on it can be found. Add --free {name}.")
@@ -135,7 +136,9 @@ def _subjects(
     seed: int,
 ) -> Coefficients:
     """True coefficients by study, group and subject. The effect moves no one past a bound."""
-    names, count, summary = space.build.names, int(np.prod(shape)), stage.summary(np.arange(1))
+    names = space.build.names
+    count = int(np.prod(shape))
+    summary = stage.summary(np.arange(1))
     shift = np.array([effect.get(name, 0.0) for name in names])
     if parameters is None:
         pool = draw(space, summary, count, seed)
@@ -148,7 +151,8 @@ def _subjects(
                 raise RlmapsError(f"An effect of {shift[k]:g} would move '{name}' past its bounds.")
             pool[:, k] = start + (pool[:, k] - low) * (end - start) / (high - low)
     else:
-        table, ranges = read_parameters(table_in(parameters), space), space.ranges(summary, 1)
+        table = read_parameters(table_in(parameters), space)
+        ranges = space.ranges(summary, 1)
         moved = (table.coefficients + shift)[:, [names.index(name) for name in space.free]]
         is_moved = np.isin(space.free, list(effect))
         past = (

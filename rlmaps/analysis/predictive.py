@@ -88,10 +88,8 @@ def run_checks(
     origin: dict[str, Any],
 ) -> Result:
     fitted = [np.array(each, ndmin=3) for each in fitted]
-    units, richest = (
-        candidates.shared_units(problems, [each[0] for each in fitted]),
-        candidates.richest(problems),
-    )
+    units = candidates.shared_units(problems, [each[0] for each in fitted])
+    richest = candidates.richest(problems)
     framer = _Framer.of(richest, units, with_others=bool(own))
     real = framer.frame(richest.trials.take(units), is_own=True)
     cues = [role.name for role in map(as_role, richest.model.cues) if role.name in real]
@@ -107,7 +105,8 @@ def run_checks(
         for index, (problem, coefficients) in enumerate(zip(problems, fitted, strict=True)):
             draws = []
             for batch in batches(stage, simulations * len(units), len(units)):
-                repeated, seed = units[batch % len(units)], seed_of(how.seed, index, batch[0])
+                repeated = units[batch % len(units)]
+                seed = seed_of(how.seed, index, batch[0])
                 # Each simulation from a posterior has a draw of its own.
                 draw = batch // len(units) * len(coefficients) // simulations
                 simulated = stage.simulate(

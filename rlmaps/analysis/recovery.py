@@ -77,7 +77,8 @@ def recover(
 
     Other keywords are those of `fit`.
     """
-    named, (constraints, how, reading) = candidates.named(models), split_options(options)
+    named = candidates.named(models)
+    constraints, how, reading = split_options(options)
     if not 2 <= at_least(2, datasets, "datasets") <= MOST_DATASETS:
         raise RlmapsError(f"datasets must be at most {MOST_DATASETS:,}.")
     if not named or (parameters is not None and len(named) > 1):
@@ -150,10 +151,8 @@ def _in_task(
     generators: list[Generator] = []
     units = np.arange(count)
     for (name, model), share in zip(found.items(), shares, strict=True):
-        own, build = (
-            dataclasses.replace(how, priors=share.pop("priors")),
-            ParameterMap(model, stage.design(model, name)),
-        )
+        own = dataclasses.replace(how, priors=share.pop("priors"))
+        build = ParameterMap(model, stage.design(model, name))
         drawn = Space(build, cast(Constraints, share), keep_given=True)
         if parameters is None:
             truth = draw(drawn, stage.summary(units), count, [how.seed, len(generators)])
@@ -237,7 +236,8 @@ def _refit(
     maker = generators[index]
     own = Estimates.blank(len(maker.units), len(maker.space.free))
     bic = np.empty((len(maker.units), len(generators)))
-    rivals, seeds = [Rival(x.model, x.space, x.how) for x in generators], (maker.how.seed, index)
+    rivals = [Rival(x.model, x.space, x.how) for x in generators]
+    seeds = (maker.how.seed, index)
     doing = f"Recovering {maker.name}"
     for batch, found in refits(
         stage, maker.space.build, maker.truth, maker.units, rivals, seeds, doing
@@ -265,10 +265,8 @@ def _accuracy(generator: Generator, found: Estimates) -> list[list[Any]]:
     truth, values = _true_and_fitted(generator, found)
     rows = []
     for i, name in enumerate(generator.space.free):
-        pair, se = (
-            pd.DataFrame({0: truth[:, i], 1: values[:, i]}),
-            found.errors[~np.isnan(found.loglik), i],
-        )
+        pair = pd.DataFrame({0: truth[:, i], 1: values[:, i]})
+        se = found.errors[~np.isnan(found.loglik), i]
         errors, known = pair[1] - pair[0], ~np.isnan(se)
         correlations = [frame.corr().iloc[0, 1] for frame in (pair, pair.rank())]
         spread = [errors.mean(), errors.median(), np.sqrt((errors**2).mean())]

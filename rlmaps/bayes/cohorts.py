@@ -17,7 +17,8 @@ from rlmaps.fitting.driver import Estimates, Method
 
 def posterior_means(space: Space, trials: Trials, how: Method, table: Table | None) -> Estimates:
     """With `how.cohort`, each so many units are a study of their own. All share one compilation."""
-    usable, results = trials.usable, Estimates.blank(len(trials.labels), len(space.free))
+    usable = trials.usable
+    results = Estimates.blank(len(trials.labels), len(space.free))
     studies = np.array_split(usable, max(len(usable) // how.cohort, 1) if how.cohort else 1)
     effort = Effort(seed=how.seed, threads=how.threads, quiet=how.quiet)
     if len(studies) > 1:

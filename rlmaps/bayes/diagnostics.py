@@ -20,10 +20,8 @@ def convergence(draws: Chains) -> tuple[PerQuantity, PerQuantity]:
         split = np.ascontiguousarray(
             np.moveaxis(np.concatenate([some[:, :half], some[:, -half:]]), 2, 0)
         )
-        bulk, tails = (
-            _scores(split),
-            _scores(np.abs(split - np.median(split, axis=(1, 2), keepdims=True))),
-        )
+        bulk = _scores(split)
+        tails = _scores(np.abs(split - np.median(split, axis=(1, 2), keepdims=True)))
         found.append([np.maximum(_r_hat(bulk), _r_hat(tails)), _effective_size(bulk)])
     r_hat, size = np.concatenate(found, axis=1)
     return r_hat, size

@@ -32,7 +32,8 @@ _evaluate = CompiledOnce(Episodes.evaluate)
 
 
 def empirical_bayes(space: Space, trials: Trials, how: Method, table: Table | None) -> Estimates:
-    usable, results = trials.usable, Estimates.blank(len(trials.labels), len(space.free))
+    usable = trials.usable
+    results = Estimates.blank(len(trials.labels), len(space.free))
     if len(usable) < 3 or not space.free:
         raise DataError(
             "Empirical Bayes needs a free parameter, and three or more subjects that can be fitted."
@@ -186,10 +187,8 @@ class _Rounds:
             effect, each = (
                 contrasts_of(design, self.links[p], x[..., own]) for x in (self.fixed, others)
             )
-            error, df = (
-                np.sqrt((len(labels) - 1) * each.var(axis=0)),
-                max(len(labels) - len(own), 1),
-            )
+            error = np.sqrt((len(labels) - 1) * each.var(axis=0))
+            df = max(len(labels) - len(own), 1)
             half = special.stdtrit(df, 0.975) * error
             columns = {"effect": effect, "se": error, "low": effect - half, "high": effect + half}
             columns["p"] = 2 * special.stdtr(df, -np.abs(effect / error))

@@ -36,7 +36,8 @@ class Metric(NamedTuple):
         blocks, start = [], 0
         for rows, members in _shapes(hierarchy):
             own = centred[:, start : start + rows * members].reshape(-1, rows, members).T
-            covariance, kept = own @ own.mT / len(centred), len(centred) / (len(centred) + 3 * rows)
+            covariance = own @ own.mT / len(centred)
+            kept = len(centred) / (len(centred) + 3 * rows)
             shrunk = covariance * np.where(np.eye(rows), 1, kept) + 1e-8 * np.eye(rows)
             blocks.append(np.moveaxis(np.linalg.cholesky(shrunk), 0, -1))
             start += rows * members

@@ -149,10 +149,8 @@ class Sampler:
             _, unit, sd = hierarchy.frame(effects, index, self.pulls[index], np)
             # The gradient of a Gaussian likelihood is a line, whose slope is its precision.
             random = effects.random[index]
-            value, slope = (
-                hierarchy.anchor(effects, index) + random,
-                random / sd**2 - gradient / unit,
-            )
+            value = hierarchy.anchor(effects, index) + random
+            slope = random / sd**2 - gradient / unit
             centred = value - value.mean(axis=(0, 1))
             precision = np.maximum(
                 -(centred * slope).mean(axis=(0, 1)) / ((centred**2).mean(axis=(0, 1)) + 1e-12), 0

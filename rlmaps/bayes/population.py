@@ -113,7 +113,8 @@ class Population:
         return self._design_of(column).names[column.place or 0]
 
     def _check(self) -> None:
-        pooling, subject = self.structure.pooling, self.trials.per_step(self._subject_of_unit)
+        pooling = self.structure.pooling
+        subject = self.trials.per_step(self._subject_of_unit)
         if pooling != "partial" and (
             self._slopes or self.structure.correlations or (self.regressions and pooling == "none")
         ):
@@ -206,7 +207,8 @@ class Population:
                 )
             ]
         elif pooling == "partial":
-            subject, anchor = self._subject_of_unit, self._anchor(self._subject_of_unit)
+            subject = self._subject_of_unit
+            anchor = self._anchor(self._subject_of_unit)
             of_slopes = np.eye(len(slots))[self._slopes, :, None] * np.ones(len(self._subjects))
             layers = [
                 layer(
@@ -337,16 +339,12 @@ class Population:
             else:
                 found[name] = Quantity(sds[..., entries[0]], {})
         if self.hierarchy.correlated > 1:
-            root, (a, b) = (
-                np.asarray(correlation_root(effects.correlations)),
-                np.triu_indices(len(free), 1),
-            )
+            root = np.asarray(correlation_root(effects.correlations))
+            a, b = np.triu_indices(len(free), 1)
             pairs = [f"{free[i]}, {free[j]}" for i, j in zip(a, b, strict=True)]
             found["correlation"] = Quantity((root @ root.mT)[..., a, b], {"pair": pairs})
-        values, labels = (
-            self.unit_values(effects),
-            {unit_dimension(self.trials.labels): unit_names(self.trials.labels)},
-        )
+        values = self.unit_values(effects)
+        labels = {unit_dimension(self.trials.labels): unit_names(self.trials.labels)}
         return found | {name: Quantity(values[..., p, :], labels) for p, name in enumerate(free)}
 
 

@@ -84,7 +84,8 @@ class Posterior:
         self, function: Callable[..., Any], threads: int | None, seed: int | None = None
     ) -> Iterator[dict[str, np.ndarray]]:
         """A pure function of each episode's steps, by draw and step, a chunk of draws at a time."""
-        population, vectors = self.population, self.vectors.reshape(-1, self.vectors.shape[-1])
+        population = self.population
+        vectors = self.vectors.reshape(-1, self.vectors.shape[-1])
         trials, steps = population.episode_trials, int(population.trials.starts[-1])
         size = min(max(_STEPS_AT_ONCE // steps, 1), len(vectors))
         repeated = trials.take(np.tile(np.arange(len(trials.labels)), size))
@@ -115,7 +116,8 @@ def sample_population(
     steps."""
     from rlmaps.bayes.nuts import STATISTICS, Draws, Sampler
 
-    chains, count = at_least(1, effort.chains, "chains"), at_least(8, effort.draws, "draws")
+    chains = at_least(1, effort.chains, "chains")
+    count = at_least(8, effort.draws, "draws")
     warmup, target = at_least(20, effort.warmup, "warmup"), effort.target_accept
     hierarchy = population.hierarchy
     if not 0 < target < 1:

@@ -153,7 +153,8 @@ def tree_of(problem: Problem, posterior: Posterior, effort: Effort) -> "xr.DataT
     }
     statistics = posterior.statistics | {"diverging": posterior.statistics["diverging"] > 0}
     trials, scored = population.trials, population.trials.mark("scored")
-    rows, subject = {"row": trials.table_rows[scored]}, trials.per_step(trials.subjects[0])[scored]
+    rows = {"row": trials.table_rows[scored]}
+    subject = trials.per_step(trials.subjects[0])[scored]
     groups = {
         "posterior": quantities,
         "sample_stats": trees.dataset_of({name: (x, {}) for name, x in statistics.items()}),
@@ -191,16 +192,15 @@ def mean_latents(posterior: Posterior, threads: int | None) -> dict[str, np.ndar
 
 
 def _extra(kind: str, posterior: Posterior, effort: Effort) -> tuple[str, "xr.Dataset"]:
-    trials, response = (
-        posterior.population.trials,
-        response_of(posterior.population.space.build.model),
-    )
+    trials = posterior.population.trials
+    response = response_of(posterior.population.space.build.model)
     if kind == "latents":
         latents = one_column_each(mean_latents(posterior, effort.threads), trials.design)
         return "latents", trees.dataset_of(
             {name: (x, {"step_row": trials.table_rows}) for name, x in latents.items()}
         )
-    few, rows = posterior.thinned(KEPT_DRAWS), {"row": trials.table_rows[trials.mark("scored")]}
+    few = posterior.thinned(KEPT_DRAWS)
+    rows = {"row": trials.table_rows[trials.mark("scored")]}
     draws = np.arange(posterior.vectors.shape[1])[:: posterior.stride(KEPT_DRAWS)]
     if kind == "loglik":
         values = per_response(few, loglik_by_name, effort.threads)
@@ -244,10 +244,8 @@ def restore(
             "these."
         )
     structure = Structure(options.get("formula"), options["pooling"], options["correlations"])
-    population, vectors = (
-        population_of(problem, structure),
-        tree.unconstrained_posterior["effects"].to_numpy(),
-    )
+    population = population_of(problem, structure)
+    vectors = tree.unconstrained_posterior["effects"].to_numpy()
     if sum(population.hierarchy.sizes) != vectors.shape[-1]:
         raise DataError("The columns of the posterior's formula have changed. Sample again.")
     return problem, Posterior(population, vectors)

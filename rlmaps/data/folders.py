@@ -172,7 +172,8 @@ def _joined(tables: dict[Path, Table], labels: dict[Path, Labels]) -> Table:
                 "Rename one of them."
             )
         frames.append(frame)
-    whole, lengths = pd.concat(frames, ignore_index=True), [len(frame) for frame in frames]
+    whole = pd.concat(frames, ignore_index=True)
+    lengths = [len(frame) for frame in frames]
     lacking = {
         name: str(path)
         for path, frame in zip(tables, frames, strict=True)
@@ -180,7 +181,8 @@ def _joined(tables: dict[Path, Table], labels: dict[Path, Labels]) -> Table:
     }
     for i, (name, values) in enumerate(pd.DataFrame(labels.values()).items()):
         whole.insert(i, name, values.repeat(lengths).array)
-    starts, pieces = np.cumsum([0, *lengths]), [table.locate for table in tables.values()]
+    starts = np.cumsum([0, *lengths])
+    pieces = [table.locate for table in tables.values()]
 
     def locate(row: int) -> str:
         index = int(np.searchsorted(starts, row, side="right")) - 1

@@ -82,7 +82,8 @@ def regression(right: str, table: Table, subject_of_step: Codes, subject_column:
     def design(rows: pd.DataFrame) -> np.ndarray:
         return np.asarray(spec.get_model_matrix(rows), float)[:, 1:]
 
-    raw, names = design(distinct), [variables.readable(name) for name in spec.column_names[1:]]
+    raw = design(distinct)
+    names = [variables.readable(name) for name in spec.column_names[1:]]
     centre = weights @ raw
     scales = np.where(np.isin(raw, (0, 1)).all(axis=0), 1, np.sqrt(weights @ (raw - centre) ** 2))
     _refuse_collinear(raw - centre, names)
@@ -101,7 +102,8 @@ def regression(right: str, table: Table, subject_of_step: Codes, subject_column:
             ]
             rows = np.array([weights @ design(_with(distinct, values)) for values in at])
             signs = np.array([(-1.0) ** (len(term) - sum(ends)) for ends in corners])
-            name, size = " × ".join(move[0] for move in moves), np.prod([move[3] for move in moves])
+            name = " × ".join(move[0] for move in moves)
+            size = np.prod([move[3] for move in moves])
             contrasts.append(Contrast(name, signs / size, (rows - centre) / scales))
     return Regression(names, (raw - centre) / scales, row_of_step, scales, is_random[1:], contrasts)
 

@@ -67,7 +67,8 @@ def arrange(table: Table, columns: dict[str, Any], reading: Reading, carries: bo
 
     new_unit = changes(take(unit, rows))
     starts = np.append(np.flatnonzero(new_unit), len(table))
-    new_run, reset = boundaries([*sessions, *resets_at]), boundaries(resets_at) & ~new_unit
+    new_run = boundaries([*sessions, *resets_at])
+    reset = boundaries(resets_at) & ~new_unit
     return Order(rows, labels, starts, new_run, reset, new_trial, resets_at, "trial" not in columns)
 
 

@@ -93,7 +93,8 @@ def read_parameters(source: Source, space: Space) -> ParameterTable:
     labels = _labels(table, [*(prefix + name for name in names), *space.build.model.order])
     if simulated:
         firsts = ~pd.concat([labels, pd.DataFrame(coefficients)], axis=1).duplicated().to_numpy()
-        labels, coefficients = labels[firsts].reset_index(drop=True), coefficients[firsts]
+        labels = labels[firsts].reset_index(drop=True)
+        coefficients = coefficients[firsts]
         own = (
             ~pd.concat([labels.iloc[:, :1], pd.DataFrame(coefficients)], axis=1)
             .duplicated()
@@ -101,7 +102,8 @@ def read_parameters(source: Source, space: Space) -> ParameterTable:
         )
         # Runs and sessions come before the trial number too, but share their subject's values.
         if labels.shape[1] and not labels.iloc[own, 0].duplicated().any():
-            labels, coefficients = labels.iloc[own, :1].reset_index(drop=True), coefficients[own]
+            labels = labels.iloc[own, :1].reset_index(drop=True)
+            coefficients = coefficients[own]
     return ParameterTable(labels, coefficients)
 
 

@@ -194,7 +194,8 @@ class Trials:
         """For each subject, a hash of the scored responses in the table's own order."""
         subjects, labels = self.subjects
         scored = self.mark("scored")
-        subject, values = self.per_step(subjects)[scored], self.columns[response][scored]
+        subject = self.per_step(subjects)[scored]
+        values = self.columns[response][scored]
         if self.rows is not None or (np.diff(subjects) < 0).any():
             values = values[np.lexsort((self.table_rows[scored], subject))]
         # Single precision hides the last digits, which may differ between machines.

@@ -74,7 +74,8 @@ def over_steps(
 
 def idle_parameters(function: Callable[..., Any], space: Space, trials: Trials) -> list[str]:
     """The free parameters that never reach the result of `function(model, steps)`."""
-    steps, names = jax.tree.map(lambda x: x[0], trials.padded(np.arange(1), 1)), space.build.names
+    steps = jax.tree.map(lambda x: x[0], trials.padded(np.arange(1), 1))
+    names = space.build.names
     traced = jax.make_jaxpr(lambda values: function(space.build(values), steps))([1.0] * len(names))
     _, used = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals))
     return [name for name, on in zip(names, used, strict=True) if not on and name in space.free]

@@ -65,7 +65,8 @@ def remembered(
         np.load(file) as kept,
     ):
         return [kept[name] for name in kept.files]
-    result, partial = compute(), path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
+    result = compute()
+    partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
     # A full disk is no reason to stop the work itself.
     with contextlib.suppress(OSError):
         path.parent.mkdir(exist_ok=True)

@@ -178,7 +178,8 @@ def _chunks(search: Search, units: Units, size: int | None, threads: int) -> lis
     units = units[np.argsort(lengths[units], kind="stable")]
     if size is not None:
         return [units[i : i + size] for i in range(0, len(units), at_least(1, size, "chunk_size"))]
-    here, scouts = hardware.current(), int(search.scouts(np.median(lengths, keepdims=True))[0])
+    here = hardware.current()
+    scouts = int(search.scouts(np.median(lengths, keepdims=True))[0])
     capacity = here.steps_at_once(
         16 * len(search.trials.columns) + 256 * bool(search.descent.likelihood.replay)
     )

@@ -73,7 +73,8 @@ def least_squares(space: Space, trials: Trials, how: Method) -> Estimates:
         raise RlmapsError("Least squares needs a continuous response. Fit choices by mle or map.")
     scored = trials.mark("scored")
     weights = trials.columns.get("weight", 1.0) * scored
-    total, count = np.maximum(trials.per_unit(weights), 1e-300), np.maximum(trials.n_scored, 1)
+    total = np.maximum(trials.per_unit(weights), 1e-300)
+    count = np.maximum(trials.n_scored, 1)
     centred = observed - trials.per_step(trials.per_unit(observed * scored) / count)
     variance = trials.per_unit(centred**2 * scored) / count
     # This makes the loss about as large as a log-likelihood, which the tolerances assume.
@@ -87,7 +88,8 @@ def least_squares(space: Space, trials: Trials, how: Method) -> Estimates:
     of_means = space.holding(noises, wrapped)
     sandwich = functools.partial(_with_sandwich, np.array(wrapped.names) == "of_scores")
     means = run(of_means, plan(of_means, weighted, how), how, amend=sandwich)
-    of_noises, fitted = space.holding(of_means.free), np.flatnonzero(~np.isnan(means.loglik))
+    of_noises = space.holding(of_means.free)
+    fitted = np.flatnonzero(~np.isnan(means.loglik))
     rest = plan(of_noises, trials, dataclasses.replace(how, starts=1))
     rest.coefficients[:, [space.build.names.index(name) for name in of_means.free]] = means.values
     noise = run(of_noises, rest, how, fitted)

@@ -60,7 +60,8 @@ def _improved(
     """The best lanes given the grid's lowest point or a descent from it, and the loss at each
     point."""
     at, count = track.descent.at, grid.shape[1]
-    losses, points = np.empty(grid.shape), np.empty((*grid.shape, best[:, at.point].shape[1]))
+    losses = np.empty(grid.shape)
+    points = np.empty((*grid.shape, best[:, at.point].shape[1]))
     for some in heats(np.arange(len(goals)), count):
         rows = np.repeat(goals[some], count, axis=0)
         rows[:, at.point] = np.repeat(best[some, at.best.point], count, axis=0)
@@ -80,7 +81,8 @@ def _bracket(
     """The outermost point within `drop` of the best, the next beyond it if any, and where between
     them the loss would cross."""
     grid = np.column_stack([grid, best[:, at.best.point][:, index]])
-    losses, limit = np.column_stack([losses, best[:, at.best.loss]]), best[:, [at.best.loss]] + drop
+    losses = np.column_stack([losses, best[:, at.best.loss]])
+    limit = best[:, [at.best.loss]] + drop
     units, outward = np.arange(len(grid)), side * grid
     inner = np.where(losses <= limit, outward, -np.inf).argmax(axis=1)
     is_beyond = outward > outward[units, inner, None]

@@ -166,10 +166,8 @@ class Search:
 
         low = edge(self.ranges.search_low, self.ranges.typical_low, -_BEYOND_TYPICAL)
         high = edge(self.ranges.search_high, self.ranges.typical_high, _BEYOND_TYPICAL)
-        counts, on_faces = (
-            self.scouts(self.trials.lengths[units]),
-            self.descent.stepper.uses_information,
-        )
+        counts = self.scouts(self.trials.lengths[units])
+        on_faces = self.descent.stepper.uses_information
 
         def enter(some: Units) -> Rows:
             points = scatter(low[some], high[some], counts[some[0]], self.seed, on_faces)

@@ -70,7 +70,8 @@ def _sidecar(plain: dict[str, str], record: dict[str, Any]) -> bytes:
     centred = ", centred within the run" * record["options"]["centre"]
     levels = {"trial": "every trial", "missed": "a trial on which a latent has no value"}
     levels |= {kind: f"the latent {name}{centred}" for name, kind in plain.items()}
-    models, version = ", ".join(record["options"]["model"]), record["versions"]["rlmaps"]
+    models = ", ".join(record["options"]["model"])
+    version = record["versions"]["rlmaps"]
     fields = {
         "trial_type": {"Description": "The regressor that the row belongs to.", "Levels": levels},
         "modulation": {

@@ -171,21 +171,21 @@ def _time_course(
     count = len(slopes)
     if count < 2:
         raise DataError("The regressors must vary within at least two subjects.")
-    flips, threshold = (
-        np.vstack([np.ones(count), signs(count, permutations, seed)]),
-        special.stdtrit(count - 1, 0.975),
-    )
+    flips = np.vstack([np.ones(count), signs(count, permutations, seed)])
+    threshold = special.stdtrit(count - 1, 0.975)
     courses, clusters = [], []
     for name, own in zip(names, slopes.swapaxes(0, 1), strict=True):
         means = flips @ own / count
         errors = np.sqrt(np.maximum((own**2).mean(axis=0) - means**2, 1e-300) / (count - 1))
         t = means / errors
-        side, mass = np.sign(t) * (np.abs(t) > threshold), np.zeros((len(t), len(times) + 1))
+        side = np.sign(t) * (np.abs(t) > threshold)
+        mass = np.zeros((len(t), len(times) + 1))
         for i in range(len(times)):
             mass[:, i + 1] = (side[:, i] != 0) * (
                 np.abs(t[:, i]) + (side[:, i] == side[:, i - 1]) * mass[:, i]
             )
-        edges, largest = np.flatnonzero(np.diff(side[0], prepend=0, append=0)), mass.max(axis=1)
+        edges = np.flatnonzero(np.diff(side[0], prepend=0, append=0))
+        largest = mass.max(axis=1)
         for start, end in itertools.pairwise(edges):
             if side[0, start]:
                 p = np.mean(largest >= mass[0, end] * (1 - 1e-12))

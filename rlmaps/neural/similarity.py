@@ -59,10 +59,8 @@ def similarity(
     if at_least(1, permutations, "permutations") > MOST_PERMUTATIONS:
         raise DataError(f"permutations must be at most {MOST_PERMUTATIONS:,}.")
     frame, names = read_trials(trials, columns, None if signals is None else as_tuple(signals))
-    source, noise = (
-        Patterns(patterns, masks),
-        None if residuals is None else Patterns(residuals, masks),
-    )
+    source = Patterns(patterns, masks)
+    noise = None if residuals is None else Patterns(residuals, masks)
     subjects, regions = frame.groupby("subject", sort=False).indices, source.regions
     if len(subjects) < 2 or (noise and noise.regions != regions):
         raise DataError(

@@ -13,7 +13,8 @@ from rlmaps.plots.style import colour, panels, styled
 def check_figure(
     table: pd.DataFrame, labels: Mapping[str, tuple[str, str]], title: str = ""
 ) -> Figure:
-    statistics, models = table.groupby("statistic", sort=False), list(table["model"].unique())
+    statistics = table.groupby("statistic", sort=False)
+    models = list(table["model"].unique())
     figure, axes = panels(len(statistics) + 1, 3, (2.7, 2.2), title)
     for ax, (name, rows) in zip(axes, statistics, strict=False):
         real = rows.drop_duplicates("level")

@@ -55,7 +55,9 @@ def panels(
 ) -> tuple[Figure, list[Axes]]:
     """A grid of axes, `size` inches each with their margins. A layout engine is far slower."""
     columns = max(min(columns, count), 1)
-    rows, space, head = max(-(-count // columns), 1), _MARGINS | margins, 0.25 * bool(title)
+    rows = max(-(-count // columns), 1)
+    space = _MARGINS | margins
+    head = 0.25 * bool(title)
     width, height = columns * size[0], rows * size[1] + head
     figure = _Shown((width, height))
     figure.text(0.1 / width, 1 - 0.08 / height, title, va="top", weight="bold")

@@ -97,10 +97,8 @@ def report(
             candidates.named(models), data, constraints, reading, how.quiet
         )
     try:
-        stage, obstacle = (
-            stage_for(problems, ESTIMATED if simulate_in is None else simulate_in, settings),
-            "",
-        )
+        stage = stage_for(problems, ESTIMATED if simulate_in is None else simulate_in, settings)
+        obstacle = ""
     except DataError as error:
         if simulate_in is not None:
             raise

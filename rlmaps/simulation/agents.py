@@ -133,11 +133,13 @@ class Agents(eqx.Module):
 
     def _begin(self, lane: Lanes) -> Episode:
         key = jax.random.fold_in(jax.random.key(lane.seed), lane.number)
-        model, task = self.build(lane.coefficients), self.task.for_subject(lane.schedule)
+        model = self.build(lane.coefficients)
+        task = self.task.for_subject(lane.schedule)
         return rollout.begin(model, task, key)
 
     def _step(self, lane: Lanes, episode: Episode) -> tuple[Episode, Any]:
-        model, task = self.build(lane.coefficients), self.task.for_subject(lane.schedule)
+        model = self.build(lane.coefficients)
+        task = self.task.for_subject(lane.schedule)
         episode = _with_keys(episode, self._kinds())
         after, columns, state = rollout.advance(model, task, episode, lane.trials)
         return _without_keys(after), self.observe(model, state, columns, episode.trials)

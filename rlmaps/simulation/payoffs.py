@@ -52,11 +52,9 @@ class Estimated:
 
 def recorded_payoffs(problem: Problem) -> Stated | None:
     """The payoffs if the table has them, per action or as the reward of the other action."""
-    table, trials, reading = (
-        steps_table(problem),
-        problem.trials,
-        Reading.of(problem.dataset.options),
-    )
+    table = steps_table(problem)
+    trials = problem.trials
+    reading = Reading.of(problem.dataset.options)
     per_action, actions = per_action_columns(table), trials.design.actions
     by_label = {str(label): columns for label, columns in per_action.items()}
     if all(str(action) in by_label for action in actions):
@@ -94,7 +92,8 @@ def estimated_payoffs(problem: Problem) -> Estimated:
             (0 * stimulus, teaches),
         )
         for group, donors in fallbacks:
-            wanted, keys = np.flatnonzero(count[:, action] == 0), group * n + np.arange(n)
+            wanted = np.flatnonzero(count[:, action] == 0)
+            keys = group * n + np.arange(n)
             if not len(wanted):
                 break
             known = np.sort(keys[donors])

@@ -75,7 +75,8 @@ def sweep(
     >>> table[["learning_rate", "run", "trial", "steps"]].iloc[-1].tolist()
     [0.5, 3.0, 200.0, 100.0]
     """
-    learner, constraints = find_model(model), Constraints(fix=fix, free=free, bounds=bounds)
+    learner = find_model(model)
+    constraints = Constraints(fix=fix, free=free, bounds=bounds)
     axes = {name: list(as_tuple(_listed(values))) for name, values in (grid or {}).items()}
     given = {*(settings or {}), *(fix or {}), *(bounds or {}), *as_tuple(free)}
     for name in (name for name, values in axes.items() if name in given or not values):
@@ -89,7 +90,9 @@ def sweep(
     for values in itertools.product(*(axes[name] for name in of_task)):
         chosen = dict(zip(of_task, values, strict=True))
         stage = InTask.of(task, trials, {**(settings or {}), **chosen}, {})
-        world, count, design = stage.task, stage.trials, stage.design(learner, name_of(model))
+        world = stage.task
+        count = stage.trials
+        design = stage.design(learner, name_of(model))
         size = MOST_STEPS if every is None else at_least(1, every, "every")
         most = -(-count // size) if by is None else at_least(1, bins, "bins")
         recording = Recording(recorders, design, by, size, most)
@@ -111,7 +114,8 @@ def sweep(
 
 def _settings_among(names: Iterable[str], model: Model, task: Task) -> list[str]:
     """A name that is both a parameter's and a setting's means the parameter."""
-    parameters, settings = declarations(model), [x.name for x in dataclasses.fields(task)]
+    parameters = declarations(model)
+    settings = [x.name for x in dataclasses.fields(task)]
     for name in set(names) - {*parameters, *settings}:
         if not any(name.startswith(f"{vector}_") for vector in parameters):
             raise unknown("parameter or setting", name, [*parameters, *settings])
@@ -159,7 +163,8 @@ def _grid(
         fix = {**(constraints.get("fix") or {}), **point}
         space = Space(build, cast(Constraints, {**constraints, "fix": fix}), keep_given=True)
         blocks.append(draw(space, Expected(task), runs, seed))
-    coefficients, numbers = np.concatenate(blocks), np.tile(np.arange(runs), len(points))
+    coefficients = np.concatenate(blocks)
+    numbers = np.tile(np.arange(runs), len(points))
     labels = {name: np.repeat([float(x[name]) for x in points], runs) for name in axes}
     labels["run"] = numbers + 1
     labels |= {name: coefficients[:, build.names.index(name)] for name in space.free}

@@ -90,7 +90,8 @@ class Selection(ValueLearner):
         if table.matching(["available"]) or not table.matching(["type"]):
             return table
         column = table.find("choice", "A table with a type")
-        pair, first = table.numbers(table.find("type", "The model")), table.numbers(column)
+        pair = table.numbers(table.find("type", "The model"))
+        first = table.numbers(column)
         table.refuse(
             ~np.isin(pair, np.arange(11, 100)) | (~np.isin(first, (0, 1)) & ~np.isnan(first)),
             "type must be two digits, and choice 0 or 1.",

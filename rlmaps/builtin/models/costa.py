@@ -125,7 +125,8 @@ class Devaluation(Model):
         return jnp.where(is_probe, imagined, outcome * (step.phase != PREF2)), reward
 
     def update(self, state: Map, step: Step) -> Map:
-        (cue, delivered), (outcome, reward) = self.shown(step), self.lesson(state, step)
+        cue, delivered = self.shown(step)
+        outcome, reward = self.lesson(state, step)
         return state._replace(
             transitions=state.transitions.crediting(self.credit(cue, step), outcome),
             values=state.values.observing(reward, self.value_rate * outcome),
@@ -146,11 +147,9 @@ class Devaluation(Model):
         phase, cue, outcome, devalued, response = (
             trials.columns[name] for name in ("phase", "cue", "outcome", "devalued", "response")
         )
-        is_probe, has_cue, most = (
-            phase == PROBE,
-            np.isin(phase, (COND, PROBE)),
-            self.largest_response,
-        )
+        is_probe = phase == PROBE
+        has_cue = np.isin(phase, (COND, PROBE))
+        most = self.largest_response
         trials.require(
             has_cue == (cue >= 0), "events of cond and probe need a cue, and no others have one."
         )
@@ -227,7 +226,8 @@ class Mixture(Devaluation):
         )
 
     def update(self, state: Map, step: Step) -> Map:
-        (outcome, reward), (of_cues, of_outcomes) = self.lesson(state, step), state.habits
+        outcome, reward = self.lesson(state, step)
+        of_cues, of_outcomes = state.habits
         next_value = jnp.sum(jnp.where(outcome > 0, of_outcomes.mean, 0))
         habits = (
             of_cues.observing(

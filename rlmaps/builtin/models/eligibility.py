@@ -67,7 +67,8 @@ class OnePerState(NamedTuple):
 
     def after(self, rule: Rule, decay: Scalar, step: Step) -> Self:
         """Apply the rule, then decay the trace and add the step's own cell to it."""
-        is_here, traced = jnp.arange(len(self.latest)) == step.stimulus, rule(self.traced)
+        is_here = jnp.arange(len(self.latest)) == step.stimulus
+        traced = rule(self.traced)
         leaving = rule(self.traced.map(lambda x: x[step.stimulus, None, None]))
         entering = rule(self.at_state(step).map(lambda row: row[step.choice]))
         corner = jnp.asarray(step.stimulus, np.int32), self.latest[step.stimulus]

@@ -183,7 +183,8 @@ class Successor(Model):
 
     def update(self, state: Occupancy, step: Step) -> Occupancy:
         successors, rewards, pending = state
-        identity, pair = jnp.eye(len(rewards)), step.stimulus * step.design.n_actions + step.choice
+        identity = jnp.eye(len(rewards))
+        pair = step.stimulus * step.design.n_actions + step.choice
         here = jnp.where(jnp.arange(len(rewards)) == pair, 1.0, 0.0)
         before = jnp.where(step.first, 0, pending)[:, None]
         successors += (

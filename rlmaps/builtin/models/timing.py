@@ -75,10 +75,8 @@ class Accumulation(TimedChoice):
 
     def sample(self, key: PRNGKeyArray) -> Any:
         keys = jax.random.split(key, 4)
-        (choice, time), is_stray = (
-            self.decide(keys[0]),
-            jax.random.uniform(keys[1]) < self.part.contaminant,
-        )
+        choice, time = self.decide(keys[0])
+        is_stray = jax.random.uniform(keys[1]) < self.part.contaminant
         return (
             jnp.where(is_stray, self._at_random.sample(keys[2]), choice),
             jnp.where(
@@ -123,7 +121,8 @@ class _Racing(Accumulation):
     def decide(self, key: PRNGKeyArray) -> tuple[Array, Array]:
         """Inverse Gaussian times (Michael et al. 1976), in a form that stays accurate for slow
         drifts."""
-        (first, second), mean = jax.random.split(key), self.part.threshold / self._drifts
+        first, second = jax.random.split(key)
+        mean = self.part.threshold / self._drifts
         ratio = mean * jax.random.normal(first, mean.shape) ** 2 / (2 * self.part.threshold**2)
         factor = 1 + ratio + jnp.sqrt(ratio * (ratio + 2))
         times = jnp.where(

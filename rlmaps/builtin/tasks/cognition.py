@@ -83,7 +83,8 @@ class WorkingMemory(Checked):
         block = np.repeat(range(5), sizes * self.rounds)
         cycle, at = jnp.divmod(trial, len(block))
         within = np.concatenate([np.arange(size * self.rounds) for size in sizes])
-        size, session = jnp.asarray(sizes[block])[at], 5 * cycle + jnp.asarray(block)[at]
+        size = jnp.asarray(sizes[block])[at]
+        session = 5 * cycle + jnp.asarray(block)[at]
         place, own = jnp.asarray(within)[at] % size, jax.random.key(seed)
         draws = jax.random.uniform(jax.random.fold_in(own, 2 * (trial - place)), (6,))
         stimulus = jnp.argsort(jnp.where(jnp.arange(6) < size, draws, 2))[place]

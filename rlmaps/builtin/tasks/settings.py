@@ -19,7 +19,8 @@ class Checked(Task):
     def __check_init__(self) -> None:
         for field in dataclasses.fields(self):
             if "limits" in field.metadata and not isinstance(field.default, str):
-                (low, high), value = field.metadata["limits"], getattr(self, field.name)
+                low, high = field.metadata["limits"]
+                value = getattr(self, field.name)
                 values = np.asarray(value)
                 if not np.all(np.isfinite(values) & (low <= values) & (values <= high)):
                     raise RlmapsError(

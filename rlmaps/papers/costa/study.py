@@ -144,10 +144,8 @@ def _hypothesis(
     recovered = fits[names].corrwith(again[names])
     for parameter, paper in PAPERS_RECOVERY[name].items():
         found.add(f"{name}, recovery of {parameter}, r", recovered[parameter], paper, 0.15)
-    matrix, (first, second, paper) = (
-        modelling.tradeoffs(name, events, fits, predicted, seed + 2),
-        _PAPERS_TRADEOFF[name],
-    )
+    matrix = modelling.tradeoffs(name, events, fits, predicted, seed + 2)
+    first, second, paper = _PAPERS_TRADEOFF[name]
     found.add(f"{name}, trade-off of {first} with {second}, r", matrix[first][second], paper, 0.2)
     found.tables[f"tradeoffs_{name}"] = matrix.rename_axis("parameter").reset_index()
     found.figure(
@@ -172,7 +170,8 @@ def _over_cohorts(events: pd.DataFrame, found: Findings, seed: int) -> None:
     """One cohort of 28 says little, so the main numbers are also given as medians."""
     fits, names = modelling.fit(_HA, events), list(PAPERS_RECOVERY[_HA])
     again = modelling.refits(_HA, events, modelling.predictions(_HA, events, fits), seed + 3)
-    firsts, both = events.groupby("subject").first(), fits.join(behaviour.summaries(events))
+    firsts = events.groupby("subject").first()
+    both = fits.join(behaviour.summaries(events))
 
     def median(a: pd.Series, b: pd.Series) -> float:
         return float(a.groupby(firsts["cohort"]).corr(b).median())

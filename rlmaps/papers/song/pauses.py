@@ -71,7 +71,8 @@ def activity(lab: Lab, found: Findings) -> None:
 
 
 def threshold(lab: Lab, found: Findings) -> None:
-    samples, late = Samples(), dict[str, dict[float, pd.Series]](GPe={}, GPi={}, share={})
+    samples = Samples()
+    late = dict[str, dict[float, pd.Series]](GPe={}, GPi={}, share={})
     for weight in (0.5, 0.6, 0.7, 0.8, 0.82, 0.84, 0.86, 0.88, LARGE):
         steps = lab.stages(RUNS if weight in (LARGE, SMALL) else 100, feedback_weight=weight)
         for area in ("GPe", "GPi"):
@@ -161,10 +162,8 @@ def action_specific(lab: Lab, found: Findings) -> None:
         for weight in (0.5, 0.8, 0.88, LARGE)
     }
     steps = lab.stages(RUNS, _SPECIFIC, feedback_weight=LARGE)
-    gpe, curves = (
-        per_trial(steps, units(steps, "gpe")),
-        lab.curves(RUNS, _SPECIFIC, feedback_weight=LARGE),
-    )
+    gpe = per_trial(steps, units(steps, "gpe"))
+    curves = lab.curves(RUNS, _SPECIFIC, feedback_weight=LARGE)
     samples = {
         f"paused share, W = {weight}": x.groupby("run").mean() for weight, x in shares.items()
     }
