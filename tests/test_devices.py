@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+from unittest import mock
 
 import jax
 import numpy as np
@@ -15,6 +16,8 @@ import rlmaps as rl
 from rlmaps.data.resident import Resident
 from rlmaps.execution import hardware
 from rlmaps.execution.loops import CompiledOnce
+from rlmaps.fitting import device_racing
+from rlmaps.fitting.descent import Descent
 
 
 def results():
@@ -35,8 +38,13 @@ def assert_same(found, expected):
             np.testing.assert_allclose(a["loglik"], b["loglik"], atol=1e-7)
 
 
+@contextlib.contextmanager
 def as_accelerator():
-    return hardware.on(hardware.Hardware(hardware.current().devices, is_cpu=False))
+    with (
+        hardware.on(hardware.Hardware(hardware.current().devices, is_cpu=False)),
+        mock.patch.object(device_racing, "FEWEST_UNITS", 30),
+    ):
+        yield
 
 
 @contextlib.contextmanager
@@ -72,7 +80,8 @@ def test_the_accelerators_path_gives_the_same_and_lowers_for_cuda(monkeypatch):
     assert_same(found, expected)
     assert resident
     assert {name for name, _ in texts.values()} >= {
-        *("_begin", "_advance", "_recorded", "advance_blocks", "evaluate", "_columns", "_batch")
+        *("_begin", "_advance", "_recorded", "advance_blocks", "evaluate", "_columns", "_batch"),
+        "_race",
     }
     for name, text in texts.values():
         assert "callback" not in text and "xla_cpu" not in text, name
@@ -85,6 +94,29 @@ def test_padding_on_the_device_changes_no_fit():
     with as_accelerator():
         found = rl.recover("q_learning", "instrumental", **options).tables["estimates"]
     assert_same([found], [expected])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"starts": 2},
+        {"starts": 2, "max_iterations": 5},
+        {
+            "starts": [
+                {"gain_rate": x, "loss_rate": x, "inverse_temperature": 3} for x in (0.2, 0.8)
+            ]
+        },
+    ],
+)
+def test_a_race_on_the_device_ends_as_one_on_the_host(monkeypatch, options):
+    trials = rl.simulate("dual_rate", "reversal", subjects=150, trials=60, quiet=True)
+    expected = rl.fit("dual_rate", trials, quiet=True, **options).table
+    # Several heats, of which the last is padded, with several blocks in each.
+    monkeypatch.setattr(device_racing, "units_at_once", lambda *_: 64)
+    monkeypatch.setattr(Descent, "widest_block", 256)
+    with as_accelerator():
+        assert_same([rl.fit("dual_rate", trials, quiet=True, **options).table], [expected])
 
 
 @pytest.mark.slow

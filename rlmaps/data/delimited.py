@@ -1,10 +1,12 @@
 """Reading delimited text. Every cell stays text until its role is known."""
 
 import collections
+import contextlib
 import csv
 import io
 import itertools
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -34,11 +36,12 @@ def _read_cells(path: Path, content: bytes) -> tuple[pa.Table, np.ndarray, str]:
             f"{path} is not delimited UTF-8 text ({error}). Save it as 'CSV UTF-8'."
         ) from error
     lines = np.arange(skipped + 2, skipped + 2 + len(cells) + len(blank_lines), dtype=np.int32)
-    lines = np.delete(lines, np.array(blank_lines, int) - skipped - 2)
+    if blank_lines:
+        lines = np.delete(lines, np.array(blank_lines, int) - skipped - 2)
     filled = np.zeros(len(cells), bool)
     for column in cells.columns:
         if not filled.all():
-            filled |= pc.not_equal(pc.utf8_trim_whitespace(column), "").to_numpy()
+            filled |= ~pc.or_(pc.equal(column, ""), pc.utf8_is_space(column)).to_numpy()
     if not filled.all():
         cells, lines = cells.filter(filled), lines[filled]
     if b"'" in content:
@@ -89,20 +92,25 @@ def _parse(
         blank_lines.append(row.number)
         return "skip"
 
-    names = [str(i) for i in range(width)]
-    try:
-        cells = pyarrow.csv.read_csv(
+    def read(handler: Any) -> pa.Table:
+        names = [str(i) for i in range(width)]
+        return pyarrow.csv.read_csv(
             pa.BufferReader(content),
-            # Only a single thread knows the numbers of the lines.
-            pyarrow.csv.ReadOptions(use_threads=False, skip_rows=skipped, column_names=names),
+            pyarrow.csv.ReadOptions(use_threads=not handler, skip_rows=skipped, column_names=names),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter,
                 ignore_empty_lines=False,
                 newlines_in_values=True,
-                invalid_row_handler=on_ragged,
+                invalid_row_handler=handler,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
         )
+
+    with contextlib.suppress(pa.ArrowInvalid):
+        return read(None), []
+    try:
+        # Only a single thread knows the numbers of the lines that are amiss.
+        cells = read(on_ragged)
     except pa.ArrowInvalid as error:
         if ragged:
             raise DataError(

@@ -34,7 +34,7 @@ def jobs_at_once(threads: int | None) -> int:
 
         return slots(here.client)
     # On an accelerator, threads only let one job's bookkeeping overlap with another's kernels.
-    return count if here.is_cpu else min(count, 4)
+    return count if here.is_cpu else min(count, 8)
 
 
 def at_least(least: int, value: Any, name: str) -> int:

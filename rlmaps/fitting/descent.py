@@ -108,8 +108,15 @@ class Descent:
         if here.is_cpu:
             return len(here.devices), _BLOCKS, 128 if size < _LARGE_LANE else 64
         # A step costs its kernel launches whatever the width, but each width costs a compilation.
-        wide = here.room_for(4 * size + 32 * self.width, 1 << 17)
+        wide = self.widest_block
         return len(here.devices), 1, min(wide, _NARROW) if count <= 4 * _NARROW else wide
+
+    @property
+    def widest_block(self) -> int:
+        """On an accelerator."""
+        return hardware.current().room_for(
+            4 * self.likelihood.lane_bytes + 32 * self.width, 1 << 17
+        )
 
     def digest(self, columns: dict[str, Array]) -> str:
         devices, blocks, block = self._shape(1)
@@ -117,9 +124,10 @@ class Descent:
         return self._advance_blocks.digest(rows, columns, np.zeros(4))
 
     def advance_blocks(self, rows: Array, columns: dict[str, Array], settings: Array) -> Array:
-        return hardware.current().sharded(self._on_device, rows, columns, settings, axis=0)
+        return hardware.current().sharded(self.on_device, rows, columns, settings, axis=0)
 
-    def _on_device(self, rows: Array, columns: dict[str, Array], settings: Array) -> Array:
+    def on_device(self, rows: Array, columns: dict[str, Array], settings: Array) -> Array:
+        """Rows by block. The settings are the blocks in use, and the rest of `advance`'s."""
         (blocks, steps, tolerance, single), count = settings, rows.shape[1]
 
         def one_block(index: Array, rows: Array) -> Array:

@@ -4,19 +4,20 @@ Scouts take a few steps, followers and laggards are dropped, and so on until the
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Array, Float
 
 from rlmaps.data.trials import Units
 from rlmaps.execution import hardware
+from rlmaps.fitting import device_racing
 from rlmaps.fitting.descent import Descent, Rows
-from rlmaps.fitting.starts import followers, following_distance, scouting_steps, surviving
+from rlmaps.fitting.rounds import FINE, ROUGH, Round, ranking, schedule, steps_after, within
+from rlmaps.fitting.starts import Scouts
 from rlmaps.fitting.stepper import DONE, RUNNING
 
-# In log-likelihood.
-_ROUGH, _FINE = 1e-4, 1e-9
+Field = Float[np.ndarray, "unit lane field"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,91 +31,83 @@ class Track:
 
     def race(
         self,
-        enter: Callable[[Units], Rows],
-        members: Units,
+        goals: Rows,
+        starts: Callable[[Units], Scouts],
         count: int,
         single: bool,
-        apart: Callable[[int, int], float] = following_distance,
+        apart: float | None = None,
     ) -> Rows:
-        """Each member's winner, of the `count` lanes that `enter` gives it; in float32 if `single`.
-
-        Scouts run in small heats, which stay in the caches. The finalists of many heats then run
-        together, so that the slowest few do not hold up blocks that are otherwise empty.
-        """
-        winners, width = [], self.descent.width
+        """Each goal's winner, of `count` lanes from its `starts`; in float32 if `single`."""
+        dimensions = goals[0, self.descent.at.point].size
+        rounds = schedule(count, self.finalists, dimensions, self.max_iterations, apart)
+        members = np.arange(len(goals))
+        if device_racing.pays(len(goals)):
+            size = device_racing.units_at_once(self.descent, len(goals), count)
+            pieces = np.split(members, range(size, len(goals), size))
+            found = [self._on_device(goals[x], starts(x), size, rounds, single) for x in pieces]
+            return np.concatenate(found)
+        # Scouts run in small heats, which stay in the caches. The finalists of many heats then run
+        # together, so that the slowest few do not hold up blocks that are otherwise empty.
+        scouting, found = [each for each in rounds if each.lanes > self.finalists], []
         for together in heats(members, min(count, self.finalists)):
-            finalists = []
-            for some in heats(together, count):
-                field, taken = self._rounds(enter(some), count, 0, single, apart)
-                finalists.append(field)
-            rows = np.concatenate(finalists).reshape(-1, width)
-            winners.append(self._rounds(rows, field.shape[1], taken, single, apart, True)[0][:, 0])
-        return np.concatenate(winners)
+            fields = (self._started(goals[x], starts(x)) for x in heats(together, count))
+            finalists = np.concatenate([self._run(x, scouting, single) for x in fields])
+            found.append(self._run(finalists, rounds[len(scouting) :], single)[:, 0])
+        return np.concatenate(found)
 
-    def _rounds(
-        self,
-        rows: Rows,
-        count: int,
-        taken: int,
-        single: bool,
-        apart: Callable[[int, int], float],
-        final: bool = False,
-    ) -> tuple[Float[np.ndarray, "unit lane field"], int]:
-        """Each unit's finalists, best first, and the steps taken, when scouting or the `final`
-        ends."""
-        at, field = self.descent.at, np.arange(len(rows)).reshape(-1, count)
-        dimensions = rows[0, at.point].size
-        while taken < self.max_iterations:
-            racing = (rows[field, at.status] == RUNNING).any(axis=1)
-            if not (racing.any() if final else field.shape[1] > self.finalists):
+    def _on_device(
+        self, goals: Rows, starts: Scouts, size: int, rounds: list[Round], single: bool
+    ) -> Rows:
+        winners, unfinished, finalists, done = device_racing.race(
+            self.descent, self.columns, goals, starts, size, rounds, self.finalists, single
+        )
+        for count in np.unique(done):
+            some = done == count
+            winners[unfinished[some]] = self._run(finalists[some], rounds[count:], single)[:, 0]
+        return winners
+
+    def _started(self, goals: Rows, starts: Scouts) -> Field:
+        field = np.repeat(goals[:, None], starts.shape[1], axis=1)
+        field[..., self.descent.at.point] = within(self.descent.at, goals, starts, np)
+        return field
+
+    def _run(self, field: Field, rounds: Sequence[Round], single: bool) -> Field:
+        """Each unit's finalists after these rounds, best first."""
+        at, rows = self.descent.at, field.reshape(-1, field.shape[2])
+        ranked = np.arange(len(rows)).reshape(field.shape[:2])
+        racing = np.arange(len(field))
+        for count, steps, apart in rounds:
+            lanes = ranked[racing, :count]
+            is_running = rows[lanes, at.status] == RUNNING
+            if not is_running.any():
                 break
-            steps = self._round(taken, 2 if final else scouting_steps(dimensions, taken))
-            lanes, taken = field[racing], taken + steps
-            active = lanes[rows[lanes, at.status] == RUNNING]
-            self.descent.advance(rows, active, self.columns, steps, _ROUGH, single)
-            field[racing] = self._culled(rows, lanes, apart(dimensions, taken))
-            field = field[:, : max(self.finalists, int(count * surviving(dimensions, taken)))]
-        return rows[field[:, : self.finalists]], taken
-
-    def _culled(self, rows: Rows, lanes: np.ndarray, apart: float) -> np.ndarray:
-        """Stop the lanes that cannot win. They come last in each unit, and the rest best first."""
-        at = self.descent.at
-        lanes = _sorted_by(rows[lanes, at.best.loss], lanes)
-        loss = rows[lanes, at.best.loss]
-        # A lane close behind a better one would only find the same optimum again.
-        dropped = followers(rows[lanes, at.best.point], apart)
-        dropped |= loss > loss[:, :1] + 3 + 4 * rows[lanes, at.best.remaining]
-        rows[lanes[dropped], at.status] = DONE
-        return _sorted_by(dropped, lanes)
+            self.descent.advance(rows, lanes[is_running], self.columns, steps, ROUGH, single)
+            racing, lanes = (x[is_running.any(axis=1)] for x in (racing, lanes))
+            lanes, dropped = ranking(at, lambda *where: rows[where], lanes, apart, np)
+            rows[lanes[dropped], at.status] = DONE
+            ranked[racing, :count] = lanes
+        return rows[ranked[:, : self.finalists]]
 
     def polish(self, rows: Rows, roughly: bool = False) -> Rows:
         """Run every lane to its optimum in float64, in place."""
-        active, taken = np.arange(len(rows)), 0
+        active, taken, tolerance = np.arange(len(rows)), 0, ROUGH if roughly else FINE
         while len(active) and taken < self.max_iterations:
-            steps, tolerance = self._round(taken, 2), _ROUGH if roughly else _FINE
+            steps = steps_after(taken, 2, self.max_iterations)
             self.descent.advance(rows, active, self.columns, steps, tolerance, False)
             active, taken = active[rows[active, self.descent.at.status] == RUNNING], taken + steps
         return rows
 
     def evaluate(self, rows: Rows) -> Rows:
         """Fill in `best` for the lanes' own points, in place."""
-        self.descent.advance(rows, np.arange(len(rows)), self.columns, 1, _FINE, False)
+        self.descent.advance(rows, np.arange(len(rows)), self.columns, 1, FINE, False)
         return rows
 
     def better(self, rows: Rows, others: Rows) -> Rows:
         loss = self.descent.at.best.loss
         return np.where((others[:, loss] < rows[:, loss])[:, None], others, rows)
 
-    def _round(self, taken: int, least: int) -> int:
-        """Rounds lengthen as a search drags on, which saves trips to the host."""
-        return min(max(least, taken // 4, 1), self.max_iterations - taken)
-
 
 def heats(members: Units, lanes_each: int) -> list[Units]:
     """Groups of units whose lanes are held in memory together."""
     most = 1 << 13 if hardware.current().is_cpu else 1 << 20
     return np.array_split(members, min(-(-len(members) * lanes_each // most), len(members)))
-
-
-def _sorted_by(keys: np.ndarray, lanes: np.ndarray) -> np.ndarray:
-    return np.take_along_axis(lanes, np.argsort(keys, axis=1, kind="stable"), axis=1)

@@ -5,6 +5,7 @@ The scouts race with a float32 likelihood. The winner is then polished in float6
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,7 +20,7 @@ from rlmaps.execution.resuming import remembered
 from rlmaps.fitting import plateaus
 from rlmaps.fitting.descent import Descent, Rows
 from rlmaps.fitting.racing import Track
-from rlmaps.fitting.starts import scatter, scouts_per_start
+from rlmaps.fitting.starts import Scouts, scatter, scouts_per_start
 from rlmaps.fitting.stepper import RUNNING, STALLED
 
 # This is in log-likelihood, and the other constants in search coordinates.
@@ -169,22 +170,23 @@ class Search:
         counts = self.scouts(self.trials.lengths[units])
         on_faces = self.descent.stepper.uses_information
 
-        def enter(some: Units) -> Rows:
-            points = scatter(low[some], high[some], counts[some[0]], self.seed, on_faces)
-            return self._started(goals[some], points)
-
-        for count in np.unique(counts):
-            alike = np.flatnonzero(counts == count)
-            best[alike] = track.race(enter, alike, count, single)
+        for count in np.unique(counts).tolist():
+            alike = counts == count
+            starts = self._scattered(low[alike], high[alike], count, on_faces)
+            best[alike] = track.race(goals[alike], starts, count, single)
         return best
 
+    def _scattered(
+        self, low: PerUnit, high: PerUnit, count: int, on_faces: bool
+    ) -> Callable[[Units], Scouts]:
+        return lambda some: scatter(low[some], high[some], count, self.seed, on_faces)
+
     def _from_guesses(self, guesses: np.ndarray, track: Track) -> Rows:
-        at, goals, count = self.descent.at, self._goals(_FINE_INSET), guesses.shape[1]
-
-        def enter(some: Units) -> Rows:
-            return self._placed(np.repeat(goals[some], count, axis=0), guesses[some])
-
-        goals = track.race(enter, np.arange(len(goals)), count, single=False)
+        at, goals = self.descent.at, self._goals(_FINE_INSET)
+        unit = (self.ranges.scale * self.ranges.knee)[:, None]
+        goals = track.race(
+            goals, lambda some: np.arcsinh(guesses[some] / unit[some]), guesses.shape[1], False
+        )
         if self.roughly:
             return goals
         fresh = self._goals(_FINE_INSET)
@@ -196,11 +198,8 @@ class Search:
         at, goals = self.descent.at, self._goals(_FINE_INSET)
         rough, centre = self._goals(_ROUGH_INSET), best[:, at.best.point]
 
-        def enter(some: Units) -> Rows:
-            low, high = centre[some] - _NEAR, centre[some] + _NEAR
-            return self._started(rough[some], scatter(low, high, _NEIGHBOURS, self.seed, True))
-
-        winners = track.race(enter, np.arange(len(goals)), _NEIGHBOURS, True, lambda *_: 0.02)
+        starts = self._scattered(centre - _NEAR, centre + _NEAR, _NEIGHBOURS, True)
+        winners = track.race(rough, starts, _NEIGHBOURS, True, apart=0.02)
         goals[:, at.point] = winners[:, at.best.point]
         return track.polish(goals)
 
@@ -226,12 +225,6 @@ class Search:
         margin = inset * np.minimum(high - low, 1)
         rows[:, at.low] = np.where(np.isinf(low), -_FARTHEST, low + margin)
         rows[:, at.high] = np.where(np.isinf(high), _FARTHEST, high - margin)
-        return rows
-
-    def _started(self, goals: Rows, points: Float[np.ndarray, "unit scout free"]) -> Rows:
-        at, rows = self.descent.at, np.repeat(goals, points.shape[1], axis=0)
-        points = points.reshape(len(rows), points.shape[2])
-        rows[:, at.point] = np.clip(points, rows[:, at.goal.low], rows[:, at.goal.high])
         return rows
 
     def _placed(self, rows: Rows, values: np.ndarray) -> Rows:
