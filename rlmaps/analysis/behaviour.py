@@ -72,16 +72,19 @@ def usual_curves(real: pd.DataFrame, response: str, cues: list[str]) -> dict[str
 
 def mean_by(trials: pd.DataFrame, level: np.ndarray, value: np.ndarray, labels: Any) -> pd.Series:
     """The mean of subjects' means at each level. Negative levels and NaN values are skipped."""
-    used, count = (level >= 0) & ~np.isnan(value), len(labels)
-    cells = _codes(trials, "subject")[used] * count + level[used]
-    size = len(trials["subject"].cat.categories) * count
+    return pd.Series(_means(_codes(trials, "subject"), level, value, len(labels)), labels)
+
+
+def _means(subject: np.ndarray, level: np.ndarray, value: np.ndarray, count: int) -> np.ndarray:
+    used = (level >= 0) & ~np.isnan(value)
+    cells, size = subject[used] * count + level[used], (subject.max(initial=0) + 1) * count
     sums, sizes = (np.bincount(cells, x, size).reshape(-1, count) for x in (value[used], None))
     with np.errstate(invalid="ignore"):
-        return pd.Series(np.nansum(sums / sizes, axis=0) / (sizes > 0).sum(axis=0), labels)
+        return np.nansum(sums / sizes, axis=0) / (sizes > 0).sum(axis=0)
 
 
 def _codes(trials: pd.DataFrame, name: str) -> np.ndarray:
-    return trials[name].cat.codes.to_numpy(int)
+    return trials[name].array.codes.astype(int)
 
 
 def _values(trials: pd.DataFrame, of: str) -> np.ndarray:
@@ -109,14 +112,17 @@ def _earlier(trials: pd.DataFrame) -> np.ndarray:
 
 
 def _repeats(trials: pd.DataFrame, then: np.ndarray) -> np.ndarray:
+    """Whether each choice is that of the trial `then`, which may have a first axis of lags."""
     now, before = _own_choices(trials), _codes(trials, "choice")[then]
     return np.where((then < 0) | (now < 0) | (before < 0), np.nan, now == before)
 
 
-def _after(trials: pd.DataFrame, then: np.ndarray, win: float) -> pd.Series:
-    reward = trials["reward"].to_numpy()[then]
+def _after(trials: pd.DataFrame, lagged: np.ndarray, win: float) -> np.ndarray:
+    """For each lag, the share of repeats after a win and after a loss."""
+    reward, subject = trials["reward"].to_numpy(), _codes(trials, "subject")
     outcome = np.where(np.isnan(reward), -1, reward <= win)
-    return mean_by(trials, outcome, _repeats(trials, then), ["win", "loss"])
+    pairs = zip(lagged, _repeats(trials, lagged), strict=True)
+    return np.array([_means(subject, outcome[then], repeats, 2) for then, repeats in pairs])
 
 
 def _over_time(trials: pd.DataFrame, of: str, width: int, last: int) -> pd.Series:
@@ -131,7 +137,7 @@ def _by_cue(trials: pd.DataFrame, cue: str, of: str) -> pd.Series:
 
 
 def _stay(trials: pd.DataFrame, win: float) -> pd.Series:
-    return _after(trials, _earlier(trials), win)
+    return pd.Series(_after(trials, _earlier(trials)[None], win)[0], ["win", "loss"])
 
 
 def _two_step(trials: pd.DataFrame, win: float) -> pd.Series:
@@ -157,12 +163,11 @@ def _two_step(trials: pd.DataFrame, win: float) -> pd.Series:
 
 
 def _history(trials: pd.DataFrame, win: float) -> pd.Series:
-    then = earlier = _earlier(trials)
-    effects = {}
-    for lag in range(1, _LONGEST + 1):
-        after = _after(trials, then, win)
-        effects[lag], then = after["win"] - after["loss"], np.where(then < 0, -1, earlier[then])
-    return pd.Series(effects)
+    lagged = [_earlier(trials)]
+    while len(lagged) < _LONGEST:
+        lagged.append(np.where(lagged[-1] < 0, -1, lagged[0][lagged[-1]]))
+    wins, losses = _after(trials, np.array(lagged), win).T
+    return pd.Series(wins - losses, range(1, _LONGEST + 1))
 
 
 def _streak(trials: pd.DataFrame) -> pd.Series:
@@ -195,4 +200,5 @@ def _around_reversals(trials: pd.DataFrame) -> pd.Series:
     choice = _own_choices(trials)[at]
     took = np.where((at < 0) | (choice < 0), np.nan, choice == _codes(trials, "best")[start])
     level = np.repeat(np.arange(len(at)), len(start))
-    return mean_by(trials[["subject"]].iloc[at.ravel()], level, took.ravel(), _AROUND_REVERSAL)
+    subject = _codes(trials, "subject")[at.ravel()]
+    return pd.Series(_means(subject, level, took.ravel(), len(at)), _AROUND_REVERSAL)

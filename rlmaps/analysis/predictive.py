@@ -193,8 +193,11 @@ def _measure_each(
     def one(units: Units) -> dict[str, pd.Series]:
         return _measure(curves, framer.frame(simulated.take(units), is_own), lenient=True)
 
-    with ThreadPoolExecutor(thread_count(how.threads)) as pool:
-        return list(pool.map(one, np.arange(len(simulated.labels)).reshape(-1, len(framer.labels))))
+    experiments = np.arange(len(simulated.labels)).reshape(-1, len(framer.labels))
+    # On small frames, threads only wait for each other's turn in Python.
+    is_large = simulated.starts[-1] > 30_000 * len(experiments)
+    with ThreadPoolExecutor(thread_count(how.threads) if is_large else 1) as pool:
+        return list(pool.map(one, experiments))
 
 
 def _summary(model: str, name: str, observed: pd.Series, draws: list[pd.Series]) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from jax import tree
 from jaxtyping import Bool, Float
 
 from rlmaps.core.space import PerUnit, Ranges
@@ -99,7 +100,9 @@ class Search:
                 self.roughly,
             )
             code = self.descent.digest(track.columns)
-            return code, self.trials.columns, arrays, repr(ways), self.seed, self.max_iterations
+            # The track's columns hold what was replayed too, whose code is not in the digest.
+            steps = [np.asarray(x)[: self.trials.lengths.sum()] for x in tree.leaves(track.columns)]
+            return code, steps, arrays, repr(ways), self.seed, self.max_iterations
 
         return Optima(*remembered(inputs, lambda: self._search(track)))
 

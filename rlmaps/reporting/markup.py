@@ -62,17 +62,21 @@ def page(title: str, *content: Any) -> str:
 
 
 def table(frame: pd.DataFrame) -> Html:
+    return tables(frame, [np.arange(len(frame))])[0]
+
+
+def tables(frame: pd.DataFrame, selections: Iterable[np.ndarray]) -> list[Html]:
+    """A table for each selection of rows."""
     kinds = [' class="number"' if cells.dtype.kind in "iuf" else "" for _, cells in frame.items()]
 
     def row(cells: Iterable[Any], name: str) -> str:
         pairs = zip(kinds, cells, strict=True)
         return "<tr>" + "".join(f"<{name}{k}>{_cell(x)}</{name}>" for k, x in pairs) + "</tr>"
 
-    rows = [
-        row(frame.columns, "th"),
-        *(row(cells, "td") for cells in frame.itertuples(False, None)),
-    ]
-    return tag("div", tag("table", Html("".join(rows))), class_="scroll")
+    head = row(frame.columns, "th")
+    rows = [row(cells, "td") for cells in frame.itertuples(False, None)]
+    bodies = (Html(head + "".join(rows[i] for i in own)) for own in selections)
+    return [tag("div", tag("table", body), class_="scroll") for body in bodies]
 
 
 def _cell(value: Any) -> str:

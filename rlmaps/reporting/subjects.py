@@ -10,7 +10,7 @@ from rlmaps.core.scans import expected_responses
 from rlmaps.execution.batches import over_steps
 from rlmaps.fitting.fit import Fit
 from rlmaps.plots.style import colour
-from rlmaps.reporting.markup import Html, join, table, tag
+from rlmaps.reporting.markup import Html, join, tables, tag
 
 MOST_PAGES = 300
 _SHOWN_STEPS = 1200
@@ -37,21 +37,14 @@ def subject_pages(fits: Sequence[Fit]) -> Html:
     frame = pd.DataFrame(curves).where(
         np.broadcast_to(shown.mark("scored")[:, None], (shown.starts[-1], len(curves)))
     )
+    own_units = [np.flatnonzero(subjects[units] == i) for i in range(len(labels[:MOST_PAGES]))]
+    of_fits = {fit.problem.name: tables(fit.table.iloc[units, 1:], own_units) for fit in fits}
     owner, pages = shown.per_step(subjects[units]), []
     for subject, label in enumerate(labels[:MOST_PAGES]):
         steps = np.flatnonzero(owner == subject)[:_SHOWN_STEPS]
-        tables = [
-            join([tag("h4", fit.problem.name), table(fit.table[subjects == subject].iloc[:, 1:])])
-            for fit in fits
-        ]
-        pages.append(
-            tag(
-                "details",
-                tag("summary", label),
-                _plot(frame.iloc[steps], shown.new_run[steps]),
-                *tables,
-            )
-        )
+        plot = _plot(frame.iloc[steps], shown.new_run[steps])
+        estimates = (join([tag("h4", name), each[subject]]) for name, each in of_fits.items())
+        pages.append(tag("details", tag("summary", label), plot, *estimates))
     what = (
         f"the share of choices of {trials.design.actions[0]}"
         if response_of(model) == "choice"
