@@ -89,12 +89,17 @@ class Result:
             write_bytes(content, target)
 
     def __repr__(self) -> str:
-        return f"{self.text}\n{self.table}".strip()
+        return f"{self.text}\n{as_text(self.table)}".strip()
 
     def _repr_html_(self) -> str:
         text = f'<p style="white-space: pre-wrap">{html.escape(self.text)}</p>'
         others = f"<p>In <code>.tables</code>: {html.escape(', '.join(self.tables))}.</p>"
         return text + (self.table._repr_html_() or "") + others * (len(self.tables) > 1)
+
+
+def as_text(table: pd.DataFrame) -> str:
+    """Every column, where pandas would leave out those in the middle: the estimates."""
+    return table.to_string(max_rows=20, index=False, na_rep="", float_format="{:.6g}".format)
 
 
 def check_figure_format(kind: str) -> None:

@@ -68,6 +68,8 @@ def test_the_pure_functions_example_finds_its_learning_rate(capsys):
 
 def test_results_show_in_a_notebook_with_their_text_as_text():
     tables = {"first": pd.DataFrame({"<b>": [1]}), "second": pd.DataFrame()}
+    wide = pd.DataFrame({f"parameter_{i}": [i / 7] for i in range(30)})
+    assert "parameter_15" in repr(rl.Result({"wide": wide}, {}))
     shown = rl.Result(tables, {}, "a < b")._repr_html_()
     assert "a &lt; b" in shown and "&lt;b&gt;" in shown and "second" in shown
     assert 'srcdoc="&lt;p&gt;&quot;' in rl.Report('<p>"', {}, {}, None, None, None)._repr_html_()

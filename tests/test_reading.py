@@ -308,3 +308,12 @@ def test_parameters_must_belong_to_the_model_and_the_subjects(trials):
     ):
         with pytest.raises(rl.DataError, match=message):
             rl.latents("delta", trials, parameters=table, quiet=True)
+
+
+def test_an_accent_saved_in_two_ways_is_one_label():
+    table = rl.simulate("delta", "bandit", subjects=1, trials=40, quiet=True)
+    clean = table.assign(subject="Zo\u00e9", choice=table["choice"].map({1: "caf\u00e9", 2: "tea"}))
+    mixed = clean.copy()
+    for name in ("subject", "choice"):
+        mixed.loc[20:, name] = mixed[name].str.normalize("NFD")
+    pd.testing.assert_frame_equal(rl.prepared("delta", mixed), rl.prepared("delta", clean))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import unicodedata
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -123,7 +124,7 @@ class Table:
         if pd.api.types.is_numeric_dtype(distinct):
             return codes, labels
         stripped = [label.strip() if isinstance(label, str) else label for label in labels]
-        return relabel(codes, [None if label in empty else label for label in stripped])
+        return relabel(codes, [None if x in empty else x for x in _spelt_alike(stripped)])
 
     def numbers(self, column: Any, missing: Collection[str] = ()) -> Float[np.ndarray, " row"]:
         """The column as numbers, with NaN where it is empty or holds one of the `missing` codes."""
@@ -189,6 +190,17 @@ def _factorize(cells: pd.Series) -> tuple[Codes, pd.Index]:
             if (codes := table.take(values)).min() >= 0:
                 return codes, pd.Index(distinct)
     return pd.factorize(cells)
+
+
+def _spelt_alike(labels: list[Any]) -> list[Any]:
+    """macOS may save é as two characters. Such a label takes the spelling that came first."""
+    firsts: dict[str, str] = {}
+    return [
+        firsts.setdefault(unicodedata.normalize("NFC", x), x)
+        if isinstance(x, str) and not x.isascii()
+        else x
+        for x in labels
+    ]
 
 
 def relabel(

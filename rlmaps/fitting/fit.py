@@ -26,6 +26,7 @@ from rlmaps.fitting.methods import estimate
 from rlmaps.fitting.starts import default_starts
 from rlmaps.fitting.table import announce, table_of
 from rlmaps.output import record_of, write_table
+from rlmaps.results import as_text
 
 
 class TableFitOptions(TableOptions, Constraints, Placement, total=False):
@@ -141,7 +142,7 @@ class Fit:
         write_table(self.table, path, self.record)
 
     def __repr__(self) -> str:
-        return f"Fit of {self.problem.name}\n{self.table}"
+        return f"Fit of {self.problem.name}\n{as_text(self.table)}"
 
     def _repr_html_(self) -> str:
         return self.table._repr_html_()
