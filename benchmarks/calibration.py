@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import special, stats
 
 import rlmaps as rl
-from benchmarks.measure import Targets
+from benchmarks.measure import Targets, machine
 
 # Each parameter's upper bound, and the centre of its prior on the logit scale.
 LINKS = {"learning_rate": (1, 0.0), "inverse_temperature": (100, special.logit([0.01, 0.1]).mean())}
@@ -46,7 +46,7 @@ def _sample(table: pd.DataFrame, seed: int, **options: Any) -> Any:
 
 
 def ranks(datasets: int, subjects: int, trials: int) -> pd.DataFrame:
-    """The share of draws below each true value: the group's, and the first subject's."""
+    """The share of draws below each true value: the group's, and each subject's."""
 
     def one(seed: int) -> dict[str, float]:
         table, truth = study(seed, subjects, trials)
@@ -83,12 +83,16 @@ def main() -> None:
     parser.add_argument("--datasets", type=int, default=200)
     count, targets = parser.parse_args().datasets, Targets()
     found = ranks(count, subjects=16, trials=80)
-    print(f"{found.pop('converged').mean():.0%} of {count} short runs converged; all are ranked.")
-    for name, shares in found.items():
-        p = stats.kstest(shares, "uniform").pvalue
+    converged = found.pop("converged").mean()
+    print(f"{machine()}\n\n{converged:.1%} of {count} short runs converged; all are ranked.")
+    p = found.apply(lambda shares: stats.kstest(shares, "uniform").pvalue)
+    of_group = p.index.str.endswith(("_group", "_sd"))
+    for whose, own in (("the group's", p[of_group]), ("the subjects'", p[~of_group])):
+        least = 0.05 / len(p)
         targets.check(
-            p > 0.05 / found.shape[1],
-            f"ranks of {name} are uniform: Kolmogorov-Smirnov p = {p:.2f}",
+            own.min() > least,
+            f"{whose} ranks are uniform: the lowest of {len(own)} Kolmogorov–Smirnov p is "
+            f"{own.min():.4f}, of at least {least:.4f} (Bonferroni)",
         )
     false = false_effects(count, subjects=16, trials=80)
     targets.check(

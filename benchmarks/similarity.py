@@ -1,12 +1,12 @@
 """Permutation tests of pattern similarity: their speed, and how often they reject a true null.
 
-python -m benchmarks.similarity [BALLARD_FOLDER]
+python -m benchmarks.similarity
 
-With the folder, the null data have the study's real order of trials and its fitted values.
+With RLMAPS_DATA set, the null data have Ballard's real order of trials and its fitted values.
 """
 
+import os
 import resource
-import sys
 import time
 from typing import Any
 
@@ -100,12 +100,11 @@ def speed(trials: pd.DataFrame, targets: Targets) -> None:
 
 def main() -> None:
     targets = Targets()
-    print(machine(), "\n")
-    trials = (
-        rl.latents("value_spread", events.real_trials(sys.argv[1]), quiet=True)
-        if sys.argv[1:]
-        else simulated_trials(31)
-    )
+    if folder := os.environ.get("RLMAPS_DATA"):
+        trials = rl.latents("value_spread", events.real_trials(f"{folder}/ballard2019"), quiet=True)
+    else:
+        trials = simulated_trials(31)
+    print(machine(), f"The order of trials is {'real' if folder else 'simulated'}.\n")
     speed(trials, targets)
     counts = pd.DataFrame(
         {scheme: null_rejections(trials, 1000, scheme) for scheme in ("signs", "entries")}

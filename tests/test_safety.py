@@ -12,6 +12,7 @@ import rlmaps as rl
 from rlmaps.bayes import nuts
 from rlmaps.bayes.population import Structure
 from rlmaps.bayes.sample import population_of
+from rlmaps.builtin.models.song import Daeb
 from rlmaps.fitting.fit import Problem
 from rlmaps.fitting.search import Search
 
@@ -170,6 +171,19 @@ def test_nothing_is_resumed_after_a_change(trials, tmp_path, monkeypatch, change
     with rl.resumable(tmp_path / "kept"):
         run(change)
     assert len(calls) == (change != "nothing")
+
+
+def test_nothing_is_resumed_after_a_change_to_learning_that_is_replayed(tmp_path):
+    class Faster(Daeb):
+        def moved(self, tables, amounts):
+            return super().moved(tables, 2 * amounts)
+
+    steps = rl.simulate("daeb", "instrumental", subjects=1, trials=30, quiet=True)
+    with contextlib.suppress(KeyboardInterrupt), rl.resumable(tmp_path):
+        usual = fit(steps, "daeb")
+        raise KeyboardInterrupt
+    with rl.resumable(tmp_path):
+        assert fit(steps, Faster)["loglik"][0] != usual["loglik"][0]
 
 
 def test_results_stored_in_format_1_still_open():

@@ -13,6 +13,8 @@ from rlmaps.fitting.stepper import Lane
 
 # In log-likelihood.
 ROUGH, FINE = 1e-4, 1e-9
+# In search coordinates.
+FOLLOWING = 0.4
 _LEADERS = 96
 _MANY_PARAMETERS = 6
 
@@ -40,7 +42,7 @@ def schedule(
         least = min(size, 3 if taken else 4) if lanes > finalists else 2
         steps = steps_after(taken, least, most_steps)
         taken += steps
-        rounds.append(Round(lanes, steps, apart or max(0.4, size**2 / 9 / taken)))
+        rounds.append(Round(lanes, steps, apart or max(FOLLOWING, size**2 / 9 / taken)))
     return rounds
 
 

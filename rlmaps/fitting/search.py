@@ -21,6 +21,7 @@ from rlmaps.execution.resuming import remembered
 from rlmaps.fitting import plateaus
 from rlmaps.fitting.descent import Descent, Rows
 from rlmaps.fitting.racing import Track
+from rlmaps.fitting.rounds import FOLLOWING
 from rlmaps.fitting.starts import Scouts, scatter, scouts_per_start
 from rlmaps.fitting.stepper import RUNNING, STALLED
 
@@ -187,9 +188,9 @@ class Search:
     def _from_guesses(self, guesses: np.ndarray, track: Track) -> Rows:
         at, goals = self.descent.at, self._goals(_FINE_INSET)
         unit = (self.ranges.scale * self.ranges.knee)[:, None]
-        goals = track.race(
-            goals, lambda some: np.arcsinh(guesses[some] / unit[some]), guesses.shape[1], False
-        )
+        points = np.arcsinh(guesses / unit)
+        # Each guess was chosen, so it does not count as a follower as early as a scout would.
+        goals = track.race(goals, lambda some: points[some], guesses.shape[1], False, FOLLOWING)
         if self.roughly:
             return goals
         fresh = self._goals(_FINE_INSET)
