@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
+from scipy.special import log_expit, softmax
 from scipy.stats import norm
 
 
@@ -45,6 +45,15 @@ def delta_loglik(choices, rewards, rate, beta):
     values, total = [0.0, 0.0], 0.0
     for choice, reward in zip(choices, rewards, strict=True):
         total -= np.logaddexp(0, beta * (values[1 - choice] - values[choice]))
+        values[choice] += rate * (reward - values[choice])
+    return total
+
+
+def delta_logliks(rows, rate, beta):
+    """The same for choices 1 and 2, with arrays of parameters side by side."""
+    values, total = np.zeros((2, *np.shape(rate))), 0.0
+    for choice, reward in zip(rows["choice"] - 1, rows["reward"], strict=True):
+        total = total + log_expit(beta * (values[choice] - values[1 - choice]))
         values[choice] += rate * (reward - values[choice])
     return total
 

@@ -8,15 +8,7 @@ import pytest
 from scipy import integrate, optimize, special, stats
 
 import rlmaps as rl
-
-
-def delta_logliks(rows, rate, beta):
-    """A plain loop, with arrays of parameters side by side."""
-    values, total = np.zeros((2, *np.shape(rate))), 0.0
-    for choice, reward in zip(rows["choice"] - 1, rows["reward"], strict=True):
-        total = total + special.log_expit(beta * (values[choice] - values[1 - choice]))
-        values[choice] += rate * (reward - values[choice])
-    return total
+from tests.oracles import delta_logliks
 
 
 def best_for(sessions):

@@ -4,7 +4,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import rlmaps as rl
-from tests.test_comparison import delta_logliks
+from tests.oracles import delta_logliks
 from tests.test_sampling import STEEP, with_rates
 
 

@@ -8,7 +8,7 @@ from statsmodels.formula.api import ols
 from statsmodels.stats.anova import AnovaRM, anova_lm
 
 import rlmaps as rl
-from tests.test_comparison import delta_logliks
+from tests.oracles import delta_logliks
 
 
 def made_up_fits(random, subjects=12, sessions=3):

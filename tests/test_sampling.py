@@ -14,7 +14,7 @@ from scipy import special, stats
 import rlmaps as rl
 from benchmarks.calibration import ranks
 from rlmaps.bayes.diagnostics import leave_one_out
-from tests.test_comparison import delta_logliks
+from tests.oracles import delta_logliks
 
 STEEP = {"inverse_temperature": 4.0}
 
