@@ -30,10 +30,12 @@ PLAIN = {
         + jnp.where(jnp.eye(2, dtype=bool), x[::2, 1:3], x[1, ::3]).reshape(4, order="F")[i % 4]
     ),
     "divide by a shared sum": lambda x, i: x / jnp.log(2 + (x**2).sum()) / (1 + (x**2).sum()),
+    "sign bits": lambda x, i: jnp.copysign(x[0], x[1]) + jnp.signbit(x[2]),
     "logic": lambda x, i: jnp.where((x > 0).any(axis=0) & (x < 1).all(), x.min(), i),
 }
 OTHER = {
     "sort": lambda x, i: jnp.sort(x, axis=1).cumsum(axis=0) + jnp.argmax(x),
+    "exponent bits": lambda x, i: jnp.frexp(x)[0] * jnp.frexp(x)[1],
     "product": lambda x, i: x.prod(axis=0),
     "solve": lambda x, i: jnp.linalg.solve(x @ x.T + jnp.eye(3), x[:, 0]),
     "loop": lambda x, i: jax.lax.fori_loop(0, i, lambda k, y: jnp.tanh(y) + k, x),

@@ -33,6 +33,8 @@ class LaneFunction(Program):
     def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
         super().__init__(function, *examples)
         self._stored = self._worth_storing()
+        # Functions such as copysign take a float64 apart, and its bits need all 64 of an integer.
+        self._reads_bits = any(x.primitive.name == "bitcast_convert_type" for x in self.operations)
 
     @property
     def is_plain(self) -> bool:
@@ -49,10 +51,14 @@ class LaneFunction(Program):
         return 8 * sum(self.types[slot].size for slot in self.inputs)
 
     def __call__(self, *arguments: Any, single: bool = False) -> Any:
-        """Apply it to arrays with a last axis of lanes; in 32 bits throughout if `single`."""
+        """Apply it to arrays with a last axis of lanes; in 32 bits if `single`."""
         leaves = jax.tree.leaves(arguments)
         lanes = leaves[0].shape[-1]
-        dtypes = [_NARROWER.get(t.dtype, t.dtype) if single else t.dtype for t in self.types]
+        narrow = [_NARROWER.get(t.dtype, t.dtype) if single else t.dtype for t in self.types]
+        dtypes = [
+            t.dtype if self._reads_bits and t.dtype == np.int64 else narrowed
+            for t, narrowed in zip(self.types, narrow, strict=True)
+        ]
         values = {slot: x.astype(dtypes[slot]) for slot, x in zip(self.inputs, leaves, strict=True)}
 
         def read(slot: int, shape: tuple[int, ...] | None = None) -> Array:
@@ -71,6 +77,9 @@ class LaneFunction(Program):
             shape, dtype = self.types[outputs[0]].shape, dtypes[outputs[0]]
             if primitive.name == "convert_element_type":
                 results = [lax.convert_element_type(read(inputs[0]), dtype)]
+            elif primitive.name == "bitcast_convert_type":
+                declared = read(inputs[0]).astype(self.types[inputs[0]].dtype)
+                results = [primitive.bind(declared, **parameters).astype(dtype)]
             elif primitive.name == "div" and self._stored.intersection(inputs):
                 results = [divide_stored(*(read(slot, shape) for slot in inputs))]
             elif primitive.name == "log" and dtype == np.float64 and hardware.current().is_cpu:
@@ -93,7 +102,8 @@ class LaneFunction(Program):
                 results = [x.astype(dtypes[slot]) for slot, x in pairs]
             for slot, result in zip(outputs, results, strict=True):
                 values[slot] = store(result) if slot in self._stored else result
-        return jax.tree.unflatten(self.structure, [read(slot) for slot in self.outputs])
+        results = [read(slot).astype(narrow[slot]) for slot in self.outputs]
+        return jax.tree.unflatten(self.structure, results)
 
     def _worth_storing(self) -> set[int]:
         """Intermediates that take long to compute and are read often. XLA would compute them anew

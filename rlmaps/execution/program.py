@@ -16,8 +16,8 @@ from rlmaps.execution.small_ops import SMALL_REWRITES
 ELEMENTWISE = frozenset(
     """abs add add_any and atan2 bitcast_convert_type ceil clamp convert_element_type cos cosh div
     eq erf erf_inv erfc exp exp2 expm1 floor ge gt integer_pow is_finite le log log1p logistic lt
-    max min mul ne neg not or pow rem round rsqrt select_n shift_left shift_right_logical sign sin
-    sinh sqrt square stop_gradient sub tanh xor""".split()  # noqa: SIM905
+    max min mul ne neg not or pow rem round rsqrt select_n shift_left shift_right_arithmetic
+    shift_right_logical sign sin sinh sqrt square stop_gradient sub tanh xor""".split()  # noqa: SIM905
 )
 _REWRITES = SMALL_REWRITES | KEY_REWRITES
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
