@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from rlmaps.data.table import Table
+from rlmaps.data.writing import FORMULA
 from rlmaps.errors import DataError
 
 _DELIMITERS = "\t;,| "
@@ -48,7 +49,7 @@ def _read_cells(path: Path, content: bytes) -> tuple[pa.Table, np.ndarray, str]:
         # An apostrophe that keeps a spreadsheet from taking a label for a formula is not part of
         # it.
         cells = pa.table(
-            [pc.replace_substring_regex(x, "^'('*[=+@-].)", r"\1") for x in cells.columns],
+            [pc.replace_substring_regex(x, f"^'({FORMULA})", r"\1") for x in cells.columns],
             cells.column_names,
         )
     return cells.rename_columns([name.strip() for name in header]), lines, delimiter

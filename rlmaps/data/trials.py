@@ -136,11 +136,12 @@ class Trials:
 
     def take(self, units: Units) -> "Trials":
         """These units alone, in this order. They may repeat."""
+        steps = self.steps_of(units)
         refused = np.flatnonzero(np.isin(units, list(self.refusals)))
         return dataclasses.replace(
-            self.bare(units),
+            self._cut(units, steps),
             labels=self.labels.iloc[units].reset_index(drop=True),
-            rows=self.table_rows[self.steps_of(units)],
+            rows=self.table_rows[steps],
             refusals={int(i): self.refusals[units[i]] for i in refused},
             understood=self.understood,
             locate=self.locate,
@@ -148,7 +149,9 @@ class Trials:
 
     def bare(self, units: Units) -> "Trials":
         """These units' steps, without the labels and the table that they came from."""
-        steps = self.steps_of(units)
+        return self._cut(units, self.steps_of(units))
+
+    def _cut(self, units: Units, steps: Codes | slice) -> "Trials":
         return Trials(
             {name: column[steps] for name, column in self.columns.items()},
             self.design,

@@ -9,6 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+# How text starts that a spreadsheet would compute, or that looks as if it were guarded already.
+FORMULA = "'*[=+@-]."
+_NEEDS_QUOTES = '[",\r\n]'
 _ROWS_AT_ONCE = 1 << 16
 _COMMA, _QUOTE, _NEWLINE, _EMPTY = (pa.scalar(x, pa.large_string()) for x in (",", '"', "\n", ""))
 
@@ -51,14 +54,14 @@ def _whole(array: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 def _guarded(text: pa.Array) -> pa.Array:
     """Text that a spreadsheet neither computes nor splits."""
-    if not pc.any(pc.match_substring_regex(text.unique(), "^'*[=+@-].|[\",\r\n]")).as_py():
+    if not pc.any(pc.match_substring_regex(text.unique(), f"^{FORMULA}|{_NEEDS_QUOTES}")).as_py():
         return text
     # Reading takes the apostrophe off again.
     is_formula = pc.and_not(
-        pc.match_substring_regex(text, "^'*[=+@-]."),
+        pc.match_substring_regex(text, f"^{FORMULA}"),
         pc.match_substring_regex(text, r"^[+-][\d.,]+([eE][+-]?\d+)?$"),
     )
     text = pc.if_else(is_formula, pc.utf8_replace_slice(text, 0, 0, "'"), text)
     doubled = pc.replace_substring(text, '"', '""')
     quoted = pc.binary_join_element_wise(_QUOTE, doubled, _QUOTE, _EMPTY)
-    return pc.if_else(pc.match_substring_regex(text, '[",\r\n]'), quoted, text)
+    return pc.if_else(pc.match_substring_regex(text, _NEEDS_QUOTES), quoted, text)

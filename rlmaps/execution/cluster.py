@@ -47,7 +47,9 @@ def run_remotely(
             parcel = rlmaps.__version__, list(SOURCES), packed(job)
             waiting.append(client.submit(_run, *parcel, pure=False))
             # Workers may join at any time, so their number is asked for whenever it would bind.
-            if len(waiting) > room and len(waiting) > (room := 3 * slots(client)):
+            if len(waiting) > room:
+                room = 3 * slots(client)
+            if len(waiting) > room:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()

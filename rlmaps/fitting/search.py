@@ -187,8 +187,7 @@ class Search:
 
     def _from_guesses(self, guesses: np.ndarray, track: Track) -> Rows:
         at, goals = self.descent.at, self._goals(_FINE_INSET)
-        unit = (self.ranges.scale * self.ranges.knee)[:, None]
-        points = np.arcsinh(guesses / unit)
+        points = self._points(guesses)
         # Each guess was chosen, so it does not count as a follower as early as a scout would.
         goals = track.race(goals, lambda some: points[some], guesses.shape[1], False, FOLLOWING)
         if self.roughly:
@@ -231,11 +230,12 @@ class Search:
         rows[:, at.high] = np.where(np.isinf(high), _FARTHEST, high - margin)
         return rows
 
-    def _placed(self, rows: Rows, values: np.ndarray) -> Rows:
-        at = self.descent.at
-        points = np.arcsinh(
-            values.reshape(len(rows), -1) / (rows[:, at.goal.scale] * rows[:, at.goal.knee])
-        )
+    def _points(self, values: Float[np.ndarray, "unit start free"]) -> Scouts:
+        """In search coordinates."""
+        return np.arcsinh(values / (self.ranges.scale * self.ranges.knee)[:, None])
+
+    def _placed(self, rows: Rows, values: PerUnit) -> Rows:
+        at, points = self.descent.at, self._points(values[:, None])[:, 0]
         rows[:, at.point] = np.clip(points, rows[:, at.goal.low], rows[:, at.goal.high])
         return rows
 
