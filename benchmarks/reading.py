@@ -17,12 +17,15 @@ from rlmaps.data.writing import write_csv
 
 _MEASURE = """
 import sys, time, pandas, rlmaps as rl
-from rlmaps.data.dataset import trials_for
+from rlmaps.data.dataset import laid_out, trials_for
 model = rl.model("delta")
 def memory(name):
     return next(int(x.split()[1]) for x in open("/proc/self/status") if x.startswith(name)) / 1e3
 before, start = memory("VmRSS"), time.perf_counter()
-pandas.read_csv(sys.argv[1]) if sys.argv[2] == "pandas" else trials_for(model, rl.read(sys.argv[1]))
+if sys.argv[2] == "pandas":
+    pandas.read_csv(sys.argv[1])
+else:
+    trials_for(model, laid_out(model, rl.read(sys.argv[1])))
 print(time.perf_counter() - start, memory("VmHWM") - before)
 """
 
@@ -60,40 +63,35 @@ def reading(folder: Path, targets: Targets) -> None:
 
 
 def killing(folder: Path, targets: Targets) -> None:
-    write(folder / "t.csv", 3000)
-    out = folder / "fits.csv"
+    """Each run is killed at a random moment between its first finished chunk and its end."""
+    write(folder / "t.csv", 20_000)
+    out, unfinished = folder / "fits.csv", folder / ".fits.csv.unfinished"
     environment = os.environ | {"XDG_CACHE_HOME": str(folder)}
-    command = [
-        sys.executable,
-        "-m",
-        "rlmaps",
-        "fit",
-        "dual_rate",
-        folder / "t.csv",
-        "--out",
-        out,
-        "--quiet",
-    ]
-    for _ in range(2):
-        start = time.perf_counter()
-        subprocess.run(command, check=True, env=environment)
-    whole, expected, sound, kept = time.perf_counter() - start, out.read_bytes(), 0, 0
-    for moment in random.Random(0).choices(range(40, 100), k=20):
+    command = [sys.executable, "-m", "rlmaps", "fit", "dual_rate", folder / "t.csv", "--out", out]
+
+    def run_for(seconds: float | None) -> float:
+        with subprocess.Popen([*command, "--quiet"], env=environment) as process:
+            while not any(unfinished.glob("*.npz")) and process.poll() is None:
+                time.sleep(0.005)
+            start = time.perf_counter()
+            try:
+                process.wait(seconds)
+            except subprocess.TimeoutExpired:
+                process.kill()
+        return time.perf_counter() - start
+
+    rest, expected, sound, kept = min(run_for(None), run_for(None)), out.read_bytes(), 0, 0
+    for share in random.Random(0).choices(range(100), k=20):
         out.unlink()
-        with subprocess.Popen(command, env=environment) as process:
-            time.sleep(whole * moment / 100)
-            process.kill()
+        run_for(rest * share / 100)
         is_whole = not out.exists() or out.read_bytes() == expected
-        kept += (
-            b"Resuming"
-            in subprocess.run(command, check=True, env=environment, capture_output=True).stderr
-        )
+        again = subprocess.run(command, check=True, env=environment, capture_output=True)
+        kept += b"Resuming" in again.stderr
         sound += is_whole and out.read_bytes() == expected and not list(folder.glob(".fits*"))
     targets.check(
-        sound == 20,
-        f"{sound} of 20 killed runs left nothing partial and ended in the same table; {kept} had "
-        "work to resume",
+        sound == 20, f"{sound} of 20 killed runs left nothing partial and ended in the same table"
     )
+    targets.check(kept >= 15, f"{kept} of them had finished chunks to resume from, of at least 15")
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.1"
+__version__ = "0.3.0"
 
 # Names load on first use, so that `rlmaps --help` need not wait for JAX.
 _HOMES = {

@@ -18,10 +18,10 @@ from rlmaps.core.model import Model, response_of
 from rlmaps.core.parameters import declarations
 from rlmaps.core.parts import Part, WithParts
 from rlmaps.core.task import Task
+from rlmaps.data.cells import as_number
 from rlmaps.data.options import TableOptions
-from rlmaps.data.table import as_number
 from rlmaps.errors import ModelError, RlmapsError, listing, unknown
-from rlmaps.execution.shipping import run_file
+from rlmaps.execution.user_files import run_file
 
 ModelLike = str | Model | type[Model]
 TaskLike: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Task | type[Task]

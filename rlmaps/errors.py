@@ -2,6 +2,9 @@
 
 import contextlib
 import difflib
+import keyword
+import re
+import shlex
 from collections.abc import Iterable, Iterator
 
 
@@ -22,6 +25,20 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     shown = [str(name) for name in names]
     more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + more
+
+
+def option(flag: str, value: object) -> str:
+    """An option as it can be pasted into a shell. Windows knows only double quotes."""
+    text = str(value)
+    if re.fullmatch(r"[\w@%+=:,./-]+", text):
+        return f"--{flag} {text}"
+    return f"--{flag} " + (shlex.quote(text) if re.search(r'[$`"!\\]', text) else f'"{text}"')
+
+
+def quoted_name(column: object) -> str:
+    """A column as an expression names it."""
+    name = str(column)
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> RlmapsError:

@@ -14,14 +14,14 @@ import numpy as np
 import pandas as pd
 
 import rlmaps
-from rlmaps.data.writing import write_csv
+from rlmaps.data.suffixes import OTHERS, USUAL, format_of
+from rlmaps.data.writing import writer_for
 from rlmaps.errors import RlmapsError
 
 if TYPE_CHECKING:
     from rlmaps.data.trials import Trials
 
-FORMAT = 1
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".mat")
+FORMAT = 2
 
 
 def record_of(
@@ -29,6 +29,7 @@ def record_of(
     options: dict[str, Any],
     trials: "Trials | None" = None,
     responses: Sequence[str] = (),
+    model: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     versions = {name: metadata.version(name) for name in ("jax", "numpy", "optax", "pandas")}
     record: dict[str, Any] = {
@@ -44,13 +45,13 @@ def record_of(
                 "response": " and ".join(responses),
                 "scored": trials.fingerprints(responses[0]),
             }
-    return _plain(record)
+    return _plain(record | ({} if model is None else {"model": model}))
 
 
 def _plain(value: Any) -> Any:
     """Only what strict JSON holds."""
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {"" if key is None else str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | np.ndarray):
         return [_plain(item) for item in value]
     value = value.item() if isinstance(value, np.generic) else value
@@ -72,7 +73,9 @@ def check_destination(path: Path, inputs: Iterable[Path]) -> None:
         for target in (path, record_path(path)):
             # The tables in a folder are inputs too, unless they are results of ours.
             is_inside = (
-                source.resolve() in target.resolve().parents and target.suffix in TABLE_SUFFIXES
+                source.resolve() in target.resolve().parents
+                and format_of(target) in (*USUAL, *OTHERS)
+                and target != record_path(path)
             )
             is_data = is_inside and not record_path(target).exists()
             if target.exists() and source.exists() and (is_data or target.samefile(source)):
@@ -85,10 +88,10 @@ def write_table(table: pd.DataFrame, path: str | os.PathLike[str], record: dict[
     path = Path(path)
     if _is_stream(path):
         with path.open("wb") as stream:
-            return write_csv(table, stream)
+            return writer_for(path)(table, stream)
     with _partial(path) as for_table, _partial(record_path(path)) as for_record:
         with for_table.open("wb") as file:
-            write_csv(table, file)
+            writer_for(path)(table, file)
         for_record.write_text(json.dumps(record, indent=2) + "\n")
         # In this order, no table ever stands beside the record of another.
         record_path(path).resolve().unlink(missing_ok=True)

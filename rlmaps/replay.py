@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from rlmaps.catalogue import ModelLike, name_of
+from rlmaps.catalogue import ModelLike, find_model, name_of
 from rlmaps.core.scans import step_latents
 from rlmaps.core.steps import Steps
 from rlmaps.data.dataset import Data, read
@@ -19,7 +19,8 @@ from rlmaps.execution.batches import Coefficients, over_steps
 from rlmaps.execution.chunks import tell
 from rlmaps.execution.hardware import placed
 from rlmaps.fitting.driver import Method
-from rlmaps.fitting.fit import FitOptions, Parameters, Problem, split_options, table_in
+from rlmaps.fitting.fit import FitOptions, Problem, split_options
+from rlmaps.fitting.reuse import Parameters, read_as_before, record_behind, table_in
 from rlmaps.output import record_of
 
 
@@ -73,21 +74,23 @@ def latents(
 
     Values are those before each outcome. They are computed at `parameters`; without it, whatever
     has no value from `fix` or from the model object is fitted first, with `fit`'s keywords.
-    For a posterior of these trials, they are means over its draws.
+    For a posterior of these trials, they are means over its draws. The table is read as it was
+    for those fits or that posterior.
     """
     constraints, how, reading = split_options(options)
-    dataset = read(data, **reading)
-    if is_posterior(parameters):
-        from rlmaps.bayes.sample import mean_latents, restore
+    dataset = read_as_before(model, data, record_behind(parameters), reading, how.quiet)
+    if parameters is not None and is_posterior(parameters):
+        from rlmaps.bayes.restoring import restore
+        from rlmaps.bayes.sample import mean_latents
 
         if any(constraints.values()):
             raise RlmapsError("A posterior brings its own fixed and free parameters.")
-        problem, posterior = restore(parameters, model, dataset)
+        problem, posterior = restore(table_in(parameters, find_model(model)), [model], dataset)
         trials = posterior.population.trials
         found = mean_latents(posterior, how.threads)
         origin = problem.options | {"parameters": name_of(parameters)}
     else:
-        problem = Problem.of(model, dataset, constraints, keep_given=True)
+        problem = Problem.of(model, dataset, constraints)
         trials = problem.trials
         tell(trials.understood, how.quiet)
         coefficients, origin = coefficients_for(problem, parameters, how)
@@ -117,7 +120,7 @@ def coefficients_for(
     """
     space, labels = problem.space, problem.trials.labels
     if parameters is not None:
-        source = table_in(parameters)
+        source = table_in(parameters, problem.model)
         origin = problem.options | {"parameters": name_of(source)}
         return read_parameters(source, space).for_units(
             labels, draws, problem.trials.refusals

@@ -68,7 +68,7 @@ def test_the_record_beside_a_table_says_how_it_was_made(command, trials):
         command("fit", "delta", "t.csv", "--bound", "inverse_temperature=0:", "--out", "fits.csv")
         record = json.loads(Path("fits.csv.json").read_text())
         digests.append(record["data"]["sha256"])
-    assert record["format"] == 1 and record["versions"]["rlmaps"] == rl.__version__
+    assert record["format"] == 2 and record["versions"]["rlmaps"] == rl.__version__
     assert record["options"]["bounds"] == {"inverse_temperature": [0, "inf"]}
     assert digests[0] != digests[1]
     assert sorted(path.name for path in Path().iterdir()) == ["fits.csv", "fits.csv.json", "t.csv"]

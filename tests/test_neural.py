@@ -275,3 +275,23 @@ def test_images_give_what_arrays_give_and_never_shift(planted, command):
         in command("similarity", "t.csv", "{subject}.nii", "--mask", "roi=mask.nii")[2]
     )
     assert "359 rows" in command("similarity", "t.csv", "arrays.npz")[2]
+
+
+def test_exports_have_valid_names_and_every_file_and_nothing_else_is_printed(trials, command):
+    table = trials[trials["subject"] < 3].assign(onset=trials["trial"] * 2.0)
+    table = table.assign(
+        subject=table["subject"].map({1: "1.0", 2: "10"}),
+        run=np.where(table["trial"] > 30, "after", "early"),
+        choice=table["choice"].mask(table.index == 4),
+    )
+    table.to_csv("task-bandit.csv", index=False)
+    words = "regressors", "delta", "task-bandit.csv", "--tr", 2, "--scans", 70
+    assert command(*words)[1].startswith("subject,run,onset")
+    assert command(*words, "--out", "out")[:2] == (0, "")
+    runs = pd.read_csv("out/runs.csv", dtype=str)
+    assert runs["name"].tolist() == [
+        f"sub-{s}_task-bandit_run-{r}" for s in (1, 10) for r in (1, 2)
+    ]
+    assert runs["run"].tolist() == ["early", "after"] * 2
+    missed = [np.loadtxt(f"out/fsl/{name}_missed.txt").tolist() for name in runs["name"]]
+    assert missed == [[10, 0, 1], *[[0, 0, 0]] * 3]

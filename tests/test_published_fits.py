@@ -59,3 +59,23 @@ def test_ballards_people_match_an_exhaustive_search(real_data, model):
         model, rows[["subject", "run", "trial", "stimulus", "reward", "rt"]], quiet=True
     )
     pd.testing.assert_frame_equal(as_table.table.set_index("subject"), table)
+
+
+def test_the_allen_institutes_nwb_files(real_data):
+    table = rl.fit(
+        "delta",
+        real_data / "aind_nwb",
+        derive={"reward": "rewarded_historyL or rewarded_historyR"},
+        missing={"choice": 2},
+        fix={"learning_rate": 0.3, "inverse_temperature": 3},
+        quiet=True,
+    ).table
+    assert table[["subject", "n"]].to_numpy().tolist() == [[689514, 432 - 49], [727456, 225 - 7]]
+    np.testing.assert_allclose(table["loglik"], [-297.9034, -150.4501], atol=1e-4)
+
+
+def test_the_brody_laboratorys_matlab_file(real_data):
+    path = real_data / "rat_two_step/ofc_physdata.mat"
+    trials = rl.prepared("delta", path, columns={"choice": "sides1"})
+    assert (trials["subject"].nunique(), len(trials)) == (6, 36_413)
+    assert (trials["trial"] == 1).sum() == 52 and set(trials["choice"]) == {"l", "r"}

@@ -55,6 +55,17 @@ SAVED_AS = {
     "other headers": lambda t: t.to_csv(
         index=False, header=["subjID", "Trial Number", " Action", "OUTCOME"]
     ),
+    "R's row names": lambda t: t.to_csv(index_label=False, sep=" ", quoting=2),
+    "aligned": lambda t: t.to_string(index=False),
+    "aligned to the left": lambda t: "".join(
+        "".join(f"{x:<10}" for x in row) + "\n" for row in (t.columns, *t.itertuples(index=False))
+    ),
+    "a comma after each row": lambda t: (
+        t.to_csv(index=False).replace("\n", ",\n").replace(",\n", "\n", 1)
+    ),
+    "an end mark": lambda t: t.to_csv(index=False) + "END OF FILE\n",
+    "utf-16": lambda t: t.to_csv(index=False, sep="\t").encode("utf-16"),
+    "a note over two lines, first": lambda t: t.set_axis(["a\nb"] * len(t)).to_csv(),
     "a note over two lines": lambda t: t.assign(note='a, "b"\nc').to_csv(index=False),
 }
 
@@ -72,6 +83,18 @@ def test_choices_may_have_any_labels(trials, saved, labels):
     relabelled = trials.assign(choice=[labels[choice - 1] for choice in trials["choice"]])
     assert_same(relabelled, trials)
     assert_same(saved(relabelled.to_csv(index=False)), trials)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16", "utf-16-le", "utf-32"])
+def test_accents_survive_in_the_usual_encodings(trials, saved, encoding):
+    names = ["Zoë", "Muñoz", "Søren", "João"]
+    path = saved(trials.assign(subject=np.repeat(names, 60)).to_csv(index=False).encode(encoding))
+    assert rl.prepared("delta", path)["subject"].unique().tolist() == names
+
+
+def test_lines_that_are_no_rows_are_accounted_for(trials, saved, capsys):
+    rl.fit("delta", saved("Cohort 2\n\n" + trials.to_csv(index=False) + "END OF FILE"))
+    assert "line 3, below 'Cohort 2'; the last line marks the end" in capsys.readouterr().err
 
 
 def test_subject_labels_come_back_as_written(trials, saved):
@@ -182,7 +205,7 @@ def test_a_bids_folder_is_ordered_by_session_run_and_onset(trials, saved):
         table = rl.fit("delta", folder, task="learn", fix=VALUES, quiet=True, **options).table
         assert table["subject"].tolist() == ["sub-01", "sub-02", "sub-03", "sub-04"]
         np.testing.assert_allclose(table["loglik"], plain(clean).reshape(4, -1).sum(axis=1))
-    with pytest.raises(rl.DataError, match=r"--task\. It has: learn, rest"):
+    with pytest.raises(rl.DataError, match=r"--task learn .*It has: learn, rest"):
         rl.read(folder)
 
 
@@ -277,8 +300,11 @@ def test_faults_are_refused_with_place_and_remedy(trials, saved, fault):
         ("subject,choice,reward", "no rows"),
         ("subject,choice,reward\n1,1,1\n\n1,2\n1,1,0\n", "line 4: there are 2 fields"),
         ("subject,choice,reward\n1,1,1\n1,2,0,0\n1,1,0\n", "line 3: there are 4 fields"),
+        ('subject,choice,reward,note\n1,1,1,"a\nb"\n1,2,x,\n', "line 4"),
+        ('subject,choice,reward,note\n1,1,1,\n1,2,0,"\n1,2,1,"\n', "line 3: a quotation"),
+        ("subject,choice,reward\n1,1,1\n1,#REF!,0\n", "line 3: 'choice' is #REF!"),
         ("title\n\nsubject,choice,reward\n \n\n1,1,1\n1,2,x\n", "line 7"),
-        ("subject,choice,reward\nZoë,1,1\n".encode("latin-1"), "UTF-8"),
+        (b"subject,choice,reward\nZo\x81\x8d,1,1\n\xd8\xd8\xd8", "UTF-8"),
     ],
 )
 def test_broken_files_are_refused(saved, content, message):

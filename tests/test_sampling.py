@@ -119,8 +119,8 @@ def test_arviz_takes_the_result_and_agrees_on_diagnostics(posterior):
         .loc[[f"learning_rate[s{i}]" for i in range(1, 9)]]
     )
     assert "learning_rate[s3]" in az.summary(posterior).index
-    np.testing.assert_allclose(ours["r_hat"], az.rhat(posterior)["learning_rate"], atol=5e-4)
-    np.testing.assert_allclose(ours["ess_bulk"], az.ess(posterior)["learning_rate"], rtol=0.03)
+    np.testing.assert_allclose(ours["r_hat"], az.rhat(posterior)["learning_rate"], atol=1e-9)
+    np.testing.assert_allclose(ours["ess_bulk"], az.ess(posterior)["learning_rate"], rtol=1e-6)
     loo = az.loo(posterior, pointwise=True, reff=1.0)
     elpd, k = leave_one_out(posterior.log_likelihood["choice"].to_numpy().reshape(1000, -1).T)
     assert elpd.sum() == pytest.approx(

@@ -13,7 +13,7 @@ from rlmaps.catalogue import ModelLike, find_model, name_of
 from rlmaps.core.model import response_of, responses_of
 from rlmaps.core.parameters import declarations
 from rlmaps.core.space import Constraints
-from rlmaps.data.dataset import Data, read
+from rlmaps.data.dataset import Data
 from rlmaps.data.options import ReadOptions, as_tuple
 from rlmaps.data.trials import Units
 from rlmaps.errors import RlmapsError, listing, unknown
@@ -21,6 +21,7 @@ from rlmaps.execution.batches import Coefficients
 from rlmaps.execution.chunks import tell
 from rlmaps.fitting.driver import Method, plan, run
 from rlmaps.fitting.fit import Fit, Problem
+from rlmaps.fitting.reuse import Parameters, read_as_before, record_behind
 
 Models: TypeAlias = ModelLike | Sequence[ModelLike]
 
@@ -85,14 +86,17 @@ def problems_for(
     constraints: Constraints,
     reading: ReadOptions,
     quiet: bool,
+    parameters: Parameters | None = None,
 ) -> list[Problem]:
+    """The table is read as it was for the first model's `parameters`."""
     if not models:
         raise RlmapsError("Name at least one model.")
     responses = {
         name: " and ".join(responses_of(find_model(model))) for name, model in models.items()
     }
     refuse_other_responses(responses)
-    dataset = read(data, **reading)
+    first = next(iter(models.values()))
+    dataset = read_as_before(first, data, record_behind(parameters), reading, quiet)
     problems = [
         dataclasses.replace(Problem.of(model, dataset, cast(Constraints, share)), name=name)
         for (name, model), share in zip(models.items(), share_out(models, constraints), strict=True)

@@ -17,6 +17,7 @@ from rlmaps.bayes.population import Structure
 from rlmaps.bayes.posterior import Effort
 from rlmaps.bayes.sample import sample_problem, tree_of
 from rlmaps.data.files import load
+from rlmaps.data.options import as_tuple
 from rlmaps.data.ordering import identities
 from rlmaps.data.trees import is_posterior
 from rlmaps.errors import DataError, RlmapsError, listing, unknown
@@ -64,6 +65,7 @@ def compare(
     evidence: str | None = None,
     cross_validate: str | None = None,
     folds: int | None = None,
+    model: candidates.Models = (),
     **options: Unpack[FitOptions],
 ) -> Result:
     """Compare models, as `compare(data, "delta", "forgetting")`, or fits, as `compare(a, b)`.
@@ -76,6 +78,7 @@ def compare(
         evidence: what `pep` rests on: "bic" (the default), "aic", "laplace" or "cv".
         cross_validate: "sessions" or "subjects", which adds `cv_loglik`.
         folds: for cross-validation. By default one is left out at a time, up to 40; else 10.
+        model: your own models, for posteriors that they made. No file runs unless it is named here.
     """
     given = candidates.flattened(given)
     constraints, how, reading = split_options(options)
@@ -91,7 +94,9 @@ def compare(
             raise RlmapsError(
                 "Compare two or more posteriors as they are, with no other fits or options."
             )
-        return _told(compare_posteriors(given, settings, effort), how.quiet)
+        return _told(compare_posteriors(given, settings, effort, models=as_tuple(model)), how.quiet)
+    if model:
+        raise RlmapsError("--model goes with posteriors. Name models after the table.")
     if given and _is_fit(given[0]):
         if unused := options.keys() - {"quiet", "threads"}:
             raise RlmapsError(f"Fits are compared as they are, so {listing(unused)} cannot apply.")

@@ -8,15 +8,17 @@ import numpy as np
 import pandas as pd
 
 from rlmaps.analysis.contrasts import contrast
-from rlmaps.data import roles
+from rlmaps.data.cells import natural_key
 from rlmaps.data.dataset import Data, read
 from rlmaps.data.files import load
 from rlmaps.data.options import as_tuple
 from rlmaps.data.ordering import identify
-from rlmaps.data.table import Table, natural_key
+from rlmaps.data.synonyms import names_for
+from rlmaps.data.table import Table
 from rlmaps.errors import DataError, RlmapsError, listing, unknown
 from rlmaps.execution.chunks import tell
-from rlmaps.fitting.fit import Fit, Parameters, table_in
+from rlmaps.fitting.fit import Fit
+from rlmaps.fitting.reuse import Parameters
 from rlmaps.output import paths_among, record_of
 from rlmaps.results import Result
 
@@ -47,7 +49,7 @@ def groups(
     """
     if not 0 < level < 1:
         raise RlmapsError(f"level must lie between 0 and 1, not {level}.")
-    table = load(table_in(fits))
+    table = load(fits.table if isinstance(fits, Fit) else fits)
     fitted = [c for c in table.frame.columns if f"{c}_se" in table.frame.columns]
     if not fitted:
         raise DataError("The first argument must be a table of fits, as `rlmaps fit` writes it.")
@@ -102,7 +104,7 @@ def _look_up(fits: Table, keys: list[Any], factor: str, data: Data | None) -> np
         )
     table = read(data).table
     column = table.find(factor, "The factor")
-    subject = table.matching([keys[0]]) or table.matching(["subject", *roles.SYNONYMS["subject"]])
+    subject = table.matching([keys[0]]) or table.matching(names_for("subject"))
     if not subject:
         raise DataError(f"The table with '{factor}' needs the column '{keys[0]}' too.")
     shared = {keys[0]: subject[0]} | {key: key for key in keys[1:] if key in table.frame.columns}

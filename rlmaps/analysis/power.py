@@ -17,8 +17,9 @@ from rlmaps.errors import RlmapsError, unknown
 from rlmaps.execution.batches import Coefficients
 from rlmaps.execution.chunks import at_least, tell
 from rlmaps.execution.hardware import placed
-from rlmaps.fitting.fit import Parameters, TableFitOptions, origin_of, split_options, table_in
+from rlmaps.fitting.fit import TableFitOptions, split_options
 from rlmaps.fitting.methods import refuse_pooling
+from rlmaps.fitting.reuse import Parameters, origin_of, table_in
 from rlmaps.output import record_of
 from rlmaps.results import Result
 from rlmaps.simulation.population import draw, drawn_ranges
@@ -151,7 +152,7 @@ def _subjects(
                 raise RlmapsError(f"An effect of {shift[k]:g} would move '{name}' past its bounds.")
             pool[:, k] = start + (pool[:, k] - low) * (end - start) / (high - low)
     else:
-        table = read_parameters(table_in(parameters), space)
+        table = read_parameters(table_in(parameters, space.build.model), space)
         ranges = space.ranges(summary, 1)
         moved = (table.coefficients + shift)[:, [names.index(name) for name in space.free]]
         is_moved = np.isin(space.free, list(effect))

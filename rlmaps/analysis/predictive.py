@@ -15,7 +15,7 @@ from rlmaps.catalogue import TaskLike, find_function
 from rlmaps.core.model import Model, as_role, response_of
 from rlmaps.data.dataset import Data
 from rlmaps.data.frames import decoded
-from rlmaps.data.options import Reading, as_tuple
+from rlmaps.data.options import as_tuple
 from rlmaps.data.roles import assign, roles_of
 from rlmaps.data.trials import Trials, Units
 from rlmaps.errors import ModelError, RlmapsError, listing
@@ -23,7 +23,8 @@ from rlmaps.execution.batches import Coefficients
 from rlmaps.execution.chunks import at_least, progress, tell, thread_count
 from rlmaps.execution.hardware import placed
 from rlmaps.fitting.driver import Method
-from rlmaps.fitting.fit import FitOptions, Parameters, Problem, split_options
+from rlmaps.fitting.fit import FitOptions, Problem, split_options
+from rlmaps.fitting.reuse import Parameters
 from rlmaps.output import record_of
 from rlmaps.replay import coefficients_for
 from rlmaps.results import Result
@@ -63,7 +64,7 @@ def check(
         functions = [find_function(each) for each in as_tuple(statistics)]
         statistics = {function.__name__: function for function in functions}
     problems = candidates.problems_for(
-        candidates.named(models), data, constraints, reading, how.quiet
+        candidates.named(models), data, constraints, reading, how.quiet, parameters
     )
     if parameters is not None and len(problems) > 1:
         raise RlmapsError("--parameters belong to one model. Name that one alone.")
@@ -146,7 +147,7 @@ class _Framer:
         trials, table = problem.trials, problem.dataset.table
         steps, known = trials.steps_of(units), {}
         if with_others:
-            used = assign(table, Reading.of(problem.dataset.options), roles_of(problem.model))
+            used = assign(table, roles_of(problem.model))
             others = table.frame.drop(columns=[used[r] for r in used if r != "session"])
             known = {
                 name: cells.array.take(trials.table_rows[steps]) for name, cells in others.items()

@@ -15,7 +15,9 @@ from rlmaps.analysis.selection import totals_by_model
 from rlmaps.bayes.diagnostics import leave_one_out
 from rlmaps.bayes.population import Population
 from rlmaps.bayes.posterior import Effort, Posterior, sample_population
-from rlmaps.bayes.sample import KEPT_DRAWS, per_response, restore
+from rlmaps.bayes.restoring import restore
+from rlmaps.bayes.sample import KEPT_DRAWS, per_response
+from rlmaps.catalogue import ModelLike
 from rlmaps.data import trees
 from rlmaps.errors import DataError, RlmapsError, listing
 from rlmaps.execution.batches import loglik_by_name
@@ -41,6 +43,7 @@ def compare_posteriors(
     effort: Effort,
     known: Sequence[tuple[Problem, Posterior]] = (),
     loaded: Sequence[Any] = (),
+    models: Sequence[ModelLike] = (),
 ) -> Result:
     """`loaded` and `known` have each posterior, and with its trials, if they are at hand."""
     loaded = loaded or [trees.load_tree(each) for each in given]
@@ -55,7 +58,7 @@ def compare_posteriors(
         if over is None and hasattr(tree, "log_likelihood"):
             columns = _loo(next(iter(tree.log_likelihood.data_vars.values())).to_numpy())
         else:
-            problem, posterior = known[i] if known else restore(tree)
+            problem, posterior = known[i] if known else restore(tree, models)
             if over is None:
                 columns = _loo(
                     per_response(posterior.thinned(KEPT_DRAWS), loglik_by_name, effort.threads)

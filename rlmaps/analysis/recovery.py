@@ -15,17 +15,18 @@ from rlmaps.catalogue import TaskLike, find_model, is_task
 from rlmaps.core.model import Model, as_role, responses_of
 from rlmaps.core.parameter_map import ParameterMap
 from rlmaps.core.space import Constraints, Space
-from rlmaps.data.dataset import Data, Dataset, laid_out, read
+from rlmaps.data.dataset import Data, Dataset, laid_out
 from rlmaps.data.options import ReadOptions
 from rlmaps.data.parameter_table import TRUE, read_parameters
-from rlmaps.data.roles import SYNONYMS
+from rlmaps.data.synonyms import names_for
 from rlmaps.data.trials import Units
 from rlmaps.errors import RlmapsError
 from rlmaps.execution.batches import Coefficients
 from rlmaps.execution.chunks import at_least, tell
 from rlmaps.execution.hardware import placed
 from rlmaps.fitting.driver import Estimates, Method
-from rlmaps.fitting.fit import FitOptions, Parameters, Problem, origin_of, split_options, table_in
+from rlmaps.fitting.fit import FitOptions, Problem, split_options
+from rlmaps.fitting.reuse import Parameters, origin_of, read_as_before, record_behind, table_in
 from rlmaps.output import record_of
 from rlmaps.replay import coefficients_for
 from rlmaps.results import Result
@@ -85,7 +86,9 @@ def recover(
         raise RlmapsError("Name one model or more; with --parameters, the one that they belong to.")
     at_least(0, how.seed, "seed")
     how = dataclasses.replace(how, cohort=at_least(2, subjects, "subjects"))
-    dataset = _as_data(source, find_model(next(iter(named.values()))), reading)
+    dataset = _as_data(
+        source, find_model(next(iter(named.values()))), reading, parameters, how.quiet
+    )
     if dataset is None:
         if simulate_in is not None:
             raise RlmapsError("--simulate-in goes with a table of trials, not with a task.")
@@ -111,18 +114,19 @@ def recover(
     return result
 
 
-def _as_data(source: Any, model: Model, reading: ReadOptions) -> Dataset | None:
+def _as_data(
+    source: Any, model: Model, reading: ReadOptions, parameters: Parameters | None, quiet: bool
+) -> Dataset | None:
     """A table is data if it has the model's response, and otherwise a schedule."""
     if is_task(source):
         return None
-    dataset, response = read(source, **reading), as_role(model.response)
+    dataset = read_as_before(model, source, record_behind(parameters), reading, quiet)
+    response = as_role(model.response)
     roles = [name for name in (response.name, response.source) if name]
-    names = [
-        *roles,
-        *response.synonyms,
-        *(synonym for role in roles for synonym in SYNONYMS.get(role, ())),
-    ]
-    stated = dataset.options.get("columns", {}).keys() & set(roles)
+    names = [name for role in roles for name in names_for(role, response.synonyms)]
+    columns = dataset.options.get("columns", {})
+    stated = any(dataset.source.matching([str(columns[role])]) for role in roles if role in columns)
+    stated = stated or any(role in reading.get("columns", {}) for role in roles)
     is_schedule = not isinstance(source, Dataset) and not (dataset.path or Path("-")).is_dir()
     return (
         None
@@ -157,7 +161,7 @@ def _in_task(
         if parameters is None:
             truth = draw(drawn, stage.summary(units), count, [how.seed, len(generators)])
         else:
-            table = read_parameters(table_in(parameters), drawn)
+            table = read_parameters(table_in(parameters, model), drawn)
             truth = table.coefficients[_in_turn(np.flatnonzero(table.complete), count)]
         generators.append(
             Generator(name, model, Space(build, cast(Constraints, share)), own, truth, units)
@@ -183,7 +187,7 @@ def from_fits(
     for problem, truth, own in zip(
         problems, fitted, candidates.methods_for(problems, how), strict=True
     ):
-        space = Space(build_on(stage, problem), problem.constraints)
+        space = Space(build_on(stage, problem), problem.constraints, keep_given=True)
         generators.append(Generator(problem.name, problem.model, space, own, truth[units], units))
     return generators
 

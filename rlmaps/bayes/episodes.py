@@ -19,11 +19,16 @@ from jaxtyping import Array, Float, Int
 from rlmaps.core.parameter_map import ParameterMap
 from rlmaps.data.trials import Trials, Units
 from rlmaps.execution import hardware
+from rlmaps.execution.batches import current_code
 from rlmaps.execution.chunks import power_of_two
 from rlmaps.fitting.likelihood import Evaluation, Likelihood, kinds_of
 
 _BLOCK = 128
-_traced = functools.lru_cache(maxsize=32)(Likelihood)
+
+
+@functools.lru_cache(maxsize=32)
+def _traced(code: str, *arguments: Any) -> Likelihood:
+    return Likelihood(*arguments)
 
 
 def split_at_resets(trials: Trials) -> tuple[Trials, Units]:
@@ -61,9 +66,9 @@ class Episodes(eqx.Module):
             name: np.pad(x, [(0, padding)] + [(0, 0)] * (x.ndim - 1))
             for name, x in trials.columns.items()
         }
-        lengths = trials.lengths
+        lengths, places = trials.lengths, tuple(map(build.names.index, free))
         return cls(
-            _traced(build, tuple(map(build.names.index, free)), kinds_of(columns), informative),
+            _traced(current_code(build, columns), build, places, kinds_of(columns), informative),
             *jax.device_put(
                 (
                     columns,

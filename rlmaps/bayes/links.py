@@ -100,6 +100,7 @@ class Modulated(ParameterMap):
         self._base, self._slopes = base, slopes
         self.names = (*base.names, *(name for _, names in slopes.values() for name in names))
         self._key = base, tuple(slopes.items())
+        self._codes = {}
 
     def __call__(self, coefficients: Sequence[Scalar], step: Step | None = None) -> Model:
         values = dict(zip(self.names, coefficients, strict=True))

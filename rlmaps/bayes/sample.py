@@ -1,4 +1,4 @@
-"""The `sample` function, and the way back from a saved posterior to its model and trials."""
+"""The `sample` function, and the tree of draws that it returns."""
 
 import dataclasses
 import json
@@ -12,7 +12,7 @@ import numpy as np
 from rlmaps.bayes.population import Population, Structure
 from rlmaps.bayes.posterior import Effort, Posterior, sample_population
 from rlmaps.catalogue import ModelLike
-from rlmaps.core.model import response_of, responses_of
+from rlmaps.core.model import response_of
 from rlmaps.core.rollout import predicted_responses
 from rlmaps.core.scans import step_latents
 from rlmaps.core.space import Constraints
@@ -20,12 +20,12 @@ from rlmaps.data import trees
 from rlmaps.data.dataset import Data, read
 from rlmaps.data.frames import one_column_each
 from rlmaps.data.options import ReadOptions, as_tuple
-from rlmaps.errors import DataError, RlmapsError, listing, unknown
+from rlmaps.errors import DataError, listing, unknown
 from rlmaps.execution.batches import loglik_by_name
 from rlmaps.execution.chunks import tell
 from rlmaps.execution.hardware import placed
 from rlmaps.fitting.fit import Problem
-from rlmaps.output import check_destination, record_of
+from rlmaps.output import check_destination
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -135,7 +135,7 @@ def tree_of(problem: Problem, posterior: Posterior, effort: Effort) -> "xr.DataT
 
     population, response = posterior.population, response_of(problem.model)
     options = problem.options | vars(population.structure) | dataclasses.asdict(effort)
-    record = record_of("sample", options, problem.trials, responses_of(problem.model)) | {
+    record = problem.record("sample", options) | {
         "units": population.trials.labels.astype(object).to_dict("list"),
         "free": problem.space.free,
         "fixed": {
@@ -211,41 +211,3 @@ def _extra(kind: str, posterior: Posterior, effort: Effort) -> tuple[str, "xr.Da
         return "log_likelihood", trees.dataset_of({response: (values, rows)}, draws)
     values = per_response(few, predicted_responses, effort.threads, effort.seed)
     return "posterior_predictive", trees.dataset_of({response: (values, rows)}, draws)
-
-
-def restore(
-    given: Any, model: ModelLike | None = None, data: Data | None = None
-) -> tuple[Problem, Posterior]:
-    """A posterior with its model and trials. Those not given are found by their recorded names."""
-    tree = trees.load_tree(given)
-    record = trees.record_in(tree)
-    options = record["options"]
-    if data is None and "data" not in options:
-        raise RlmapsError(
-            "This posterior came from a table in memory, which is needed here. Sample with "
-            "keep='loglik'."
-        )
-    reading: Any = {name: options[name] for name in ReadOptions.__annotations__ if name in options}
-    bounds: Any = {
-        name: tuple(map(float, pair)) for name, pair in options.get("bounds", {}).items()
-    }
-    constraints = Constraints(fix=options.get("fix"), free=options.get("free"), bounds=bounds)
-    problem = Problem.of(
-        model or options["model"],
-        read(options["data"] if data is None else data, **reading),
-        constraints,
-    )
-    if (
-        problem.trials.digest() != record["data"]["sha256"]
-        or list(problem.space.free) != record["free"]
-    ):
-        raise DataError(
-            f"The posterior is of {options['model']} on other trials, or of another model. Sample "
-            "these."
-        )
-    structure = Structure(options.get("formula"), options["pooling"], options["correlations"])
-    population = population_of(problem, structure)
-    vectors = tree.unconstrained_posterior["effects"].to_numpy()
-    if sum(population.hierarchy.sizes) != vectors.shape[-1]:
-        raise DataError("The columns of the posterior's formula have changed. Sample again.")
-    return problem, Posterior(population, vectors)

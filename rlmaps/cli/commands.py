@@ -26,7 +26,9 @@ class Command:
     options: tuple[o.Option, ...] = ()
 
 
-_FOR_SCHEDULES = tuple(x for x in o.READING if x.flag not in ("task", "unscored", "no-feedback"))
+_FOR_SCHEDULES = tuple(
+    x for x in o.READING if x.flag not in ("task", "unscored", "no-feedback", "offered")
+)
 _FITTING = (*o.FITTING, *o.CONSTRAINTS, *o.RUNNING)
 _FITTING_DATA = (*_FITTING, *o.READING)
 

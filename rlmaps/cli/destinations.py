@@ -43,6 +43,7 @@ class Destinations:
 
     def check(self, sources: list[Any]) -> None:
         from rlmaps import catalogue, output, results
+        from rlmaps.data.writing import writer_for
 
         names = [x for each in sources for x in (each if isinstance(each, list) else [each]) if x]
         inputs = [catalogue.file_of(str(name)) for name in names]
@@ -52,6 +53,7 @@ class Destinations:
             raise RlmapsError("Two results would go to the same file. Give each its own name.")
         for file in files:
             output.check_destination(file, inputs)
+            writer_for(file)
         if self.out and self.is_folder:
             output.check_folder(self.out)
 

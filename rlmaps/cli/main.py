@@ -12,11 +12,12 @@ from typing import Any, NoReturn
 import rlmaps
 from rlmaps.cli import options
 from rlmaps.cli.commands import ARGUMENTS, COMMANDS, EVERY_OPTION, Command
+from rlmaps.cli.compile_cache import keeping_compiled_code
 from rlmaps.cli.destinations import Destinations
 from rlmaps.errors import RlmapsError
 
 NOT_CONVERGED = 3
-_NAMING_FILES = ("parameters", "data", "simulate_in", "statistics")
+_NAMING_FILES = ("parameters", "data", "simulate_in", "statistics", "model")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -72,20 +73,6 @@ def _keywords(command: Command, given: dict[str, Any]) -> dict[str, Any]:
     return keywords
 
 
-def _keep_compiled_code() -> None:
-    """Later runs reuse compiled code. JAX's own variables move or turn off the cache."""
-    import jax
-
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-        try:
-            (home / "rlmaps").mkdir(parents=True, exist_ok=True)
-        except OSError:
-            return
-        jax.config.update("jax_compilation_cache_dir", str(home / "rlmaps"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-
-
 def _parsed(argv: Sequence[str]) -> tuple[Command, list[Any], dict[str, Any]]:
     """The command, its arguments, and all that was given."""
     given = vars(_parser().parse_args(_attach_values(argv)))
@@ -107,9 +94,8 @@ def _execute(command: Command, arguments: list[Any], given: dict[str, Any]) -> i
     keywords = _keywords(command, given)
     destinations = Destinations.take_from(keywords, command)
     destinations.check([*arguments, given["config"], *(keywords.get(key) for key in _NAMING_FILES)])
-    _keep_compiled_code()
     function = getattr(rlmaps, given["command"])
-    with destinations.resuming():
+    with keeping_compiled_code(), destinations.resuming():
         if options.POSTERIOR not in command.options:
             destinations.write(function(*arguments, **keywords))
             return 0

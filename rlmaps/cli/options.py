@@ -60,8 +60,16 @@ READING = (
     Option("column", "columns", "ROLE=NAME", "the column that plays a role, or none", "dict"),
     Option("by", "by", "COLUMN", "separate parameters for each value of a column", "list"),
     Option("reset-at", "reset_at", "COLUMN", "where learning starts afresh, or none", "list"),
-    Option("missing", "missing", "COLUMN=CODE", "a code for no response, or none", "lists"),
-    Option("recode", "recode", "OLD=NEW", "relabel a stimulus or choice", "dict"),
+    Option("missing", "missing", "COLUMN=CODE", "a code for no value, or none", "lists"),
+    Option("recode", "recode", "OLD=NEW", "relabel cells; COLUMN:OLD=NEW in one column", "dict"),
+    Option("derive", "derive", "NAME=EXPR", "a new column, from an expression", "dict"),
+    Option("offered", "offered", "A,B,...", "columns that name the items on offer, or none"),
+    Option(
+        "session-order",
+        "session_order",
+        "rows|labels|A,B,...",
+        "the order in time of sessions and runs",
+    ),
     Option(
         "actions",
         "actions",
@@ -75,7 +83,7 @@ READING = (
     Option(
         "no-feedback", "no_feedback", "EXPR", "trials that are scored but have no outcome", "list"
     ),
-    Option("sheet", "sheet", "NAME", "the sheet to read from a workbook"),
+    Option("sheet", "sheet", "NAME", "a sheet, or a MATLAB variable or field, to read", "list"),
     Option(
         "file-names", "file_names", "PATTERN", "what files' names say: '{subject}_day{session}'"
     ),
@@ -179,6 +187,9 @@ ON_OWN_TRIALS = (
 COMPARING = (
     Option("evidence", "evidence", "bic|aic|laplace|cv", "what pep rests on; bic by default"),
     Option("cross-validate", "cross_validate", "sessions|subjects", "what to hold out"),
+    Option(
+        "model", "model", "FILE.py:NAME", "your own model, for a posterior that it made", "list"
+    ),
     Option("folds", "folds", "N", "folds of the cross-validation", convert=int),
 )
 PER_SUBJECT = Option("per-subject", "per_subject", "FILE", "where to write each subject's evidence")
@@ -256,7 +267,7 @@ def _texts(flag: str, value: Any) -> list[str]:
     if not isinstance(value, list):
         return [str(value)]
     is_range = flag == "bound" and not any(isinstance(item, str) for item in value)
-    joiner = ":" if is_range else "," if flag == "actions" else None
+    joiner = ":" if is_range else "," if flag in ("actions", "offered", "session-order") else None
     if flag in ("set", "vary") and not any("=" in str(item) for item in value):
         joiner = ","
     return [joiner.join(map(str, value))] if joiner else [str(item) for item in value]

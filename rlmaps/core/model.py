@@ -30,6 +30,7 @@ class Role:
             derive it from.
         may_be_empty: an empty cell is no mistake, and the model sees it as -1.
         synonyms: other names for its column.
+        blank: for a choice, the action that an empty cell is where the table shows only one other.
     """
 
     name: str
@@ -38,6 +39,7 @@ class Role:
     source: str | None = None
     may_be_empty: bool = False
     synonyms: tuple[str, ...] = ()
+    blank: str | None = None
 
 
 Roles = tuple[str | Role, ...]

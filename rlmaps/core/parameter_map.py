@@ -1,7 +1,8 @@
 """The one map from a fitter's coefficients to a model."""
 
 import dataclasses
-from collections.abc import Hashable, Sequence
+import hashlib
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -25,6 +26,14 @@ def fingerprint(tree: Any) -> Hashable:
     if leaves and leaves[0] is tree:
         return type(tree).__name__, tree
     return structure, tuple(map(fingerprint, leaves))
+
+
+def is_built_in(node: Any) -> bool:
+    """Whether no code of a user's is in it. Theirs may read globals, which change unseen."""
+    if isinstance(node, eqx.Module):
+        values = [getattr(node, field.name, None) for field in dataclasses.fields(node)]
+        return type(node).__module__.startswith("rlmaps.") and is_built_in(values)
+    return all(map(is_built_in, node)) if isinstance(node, tuple | list) else not callable(node)
 
 
 class ParameterMap:
@@ -53,6 +62,18 @@ class ParameterMap:
         self.names = tuple(self.declared)
         self.model = with_values(model, dict.fromkeys(values))
         self._key: Hashable = fingerprint(self.model), design
+        self._codes: dict[Hashable, str] = {}
+
+    def code_of(self, use: Hashable, function: Callable[..., Any], *examples: Any) -> str:
+        """A hash of what a function of the model computes now, for the key of its compiled code.
+
+        Every call of the user's makes new maps, so each `use` is traced once in a call.
+        """
+        if use not in self._codes:
+            with jax.enable_x64(True):
+                text = jax.jit(lambda *given: function(*given)).lower(*examples).as_text()
+            self._codes[use] = hashlib.sha256(text.encode()).hexdigest()
+        return self._codes[use]
 
     def __call__(self, coefficients: Sequence[Scalar], step: Step | None = None) -> Model:
         """The model for a step, or for the start of learning if there is none."""

@@ -51,7 +51,7 @@ class Space:
     """The `fixed` values and `free` names of a map's coefficients.
 
     A value that the model object holds for a free parameter counts as fixed only if `keep_given`:
-    so one object can be simulated at its values and then fitted.
+    so a recovery can simulate one object at its values and then fit it.
     """
 
     def __init__(

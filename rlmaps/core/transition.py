@@ -70,7 +70,15 @@ def score(model: Model, response: Any, step: Step) -> Scalar:
             f"{method_name(model, 'predict')} must describe one response, "
             f"but its log_prob has shape {jnp.shape(log_prob)}."
         )
-    return log_prob
+    if "untimed" not in step.columns:
+        return log_prob
+    if not hasattr(response, "log_prob_untimed"):
+        raise ModelError(
+            f"An action has no reaction times, so {type(response).__name__} needs a method "
+            'log_prob_untimed(choice). Or say --unscored "missing(rt)" to leave such trials out.'
+        )
+    untimed = call(response, "log_prob_untimed", step.choice)
+    return jnp.where(step.untimed[step.choice], untimed, log_prob)
 
 
 def draw(model: Model, response: Any, key: PRNGKeyArray) -> dict[str, Any]:

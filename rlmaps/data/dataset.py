@@ -1,6 +1,8 @@
 """A table with the options for understanding it, ready to be prepared for any model."""
 
 import dataclasses
+import re
+from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias, Unpack
 
@@ -10,21 +12,28 @@ import pandas as pd
 from rlmaps.core.checks import call, method_name
 from rlmaps.core.model import Model, as_role, outcomes_of, response_of
 from rlmaps.core.steps import MOST_STEPS, MOST_UNITS
-from rlmaps.data import ordering, roles
+from rlmaps.data import doubts, layouts, ordering, roles
+from rlmaps.data.codebook import Codebook
 from rlmaps.data.encoding import Encoder
 from rlmaps.data.expressions import rows_where
 from rlmaps.data.files import Source, load
 from rlmaps.data.options import Reading, ReadOptions
 from rlmaps.data.ordering import Order, take
+from rlmaps.data.summary import describe
+from rlmaps.data.synonyms import names_for
 from rlmaps.data.table import Rows, Table
 from rlmaps.data.trials import Trials
-from rlmaps.errors import DataError, ModelError, listing
+from rlmaps.errors import DataError, ModelError, listing, option, quoted_name
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Dataset:
-    """What `read` returns. Which columns matter depends on the model, so none is checked yet."""
+    """What `read` returns. Which columns matter depends on the model, so none is checked yet.
 
+    `table` is the `source` in a model's layout, once there is a model.
+    """
+
+    source: Table
     table: Table
     options: ReadOptions
     path: Path | None
@@ -42,58 +51,64 @@ Data: TypeAlias = Source | Dataset
 
 
 def read(data: Data, **options: Unpack[ReadOptions]) -> Dataset:
-    """Read a DataFrame, a text, Excel, Parquet or MATLAB file, or a folder of them, BIDS or not.
+    """Read a DataFrame, a dict of columns, a file or a folder of files, BIDS or not.
 
     Args:
         columns: the column that plays each role, or None for no column.
+        derive: new columns, each from an expression, as in {"reward": "gain - cost"}.
         by: columns whose values get separate parameters within a subject.
         reset_at: columns at whose changes learning starts afresh, or "none".
         missing: for a column, its code or codes for a missing value, or None if it has none.
-        recode: new labels for choices and stimuli.
+        recode: new labels for old ones, as in {"win": 1}, {"reward:-1": 0} or {"": "nogo"}.
         actions: all actions in order, when some were never chosen.
+        offered: columns that name the items on offer. The choice is a position or an item.
+        session_order: "rows", "labels", or the sessions' labels in order of time.
         where: conditions that every trial meets; other rows are left out.
         unscored: conditions for trials that teach but add no likelihood.
         no_feedback: conditions for trials that are scored but have no outcome to learn from.
         task: the task to read from a BIDS folder.
-        sheet: the sheet to read from a workbook that has several.
-        file_names: what the names of a folder's files say, as in "{subject}_day{session}".
+        sheet: the sheets, or MATLAB variables or fields, to read from a file that has several.
+        file_names: what the names of files or sheets say, as in "{subject}_day{session}".
     """
     Reading.of(options)
     if isinstance(data, Dataset):
-        merged: Any = dict(data.options)
-        for name, value in options.items():
-            merged[name] = {**merged.get(name, {}), **value} if isinstance(value, dict) else value
-        return dataclasses.replace(data, options=merged)
+        return dataclasses.replace(data, options=merged(data.options, options))
     table = load(data, options.get("task"), options.get("sheet"), options.get("file_names"))
-    return Dataset(table, options, None if isinstance(data, pd.DataFrame) else Path(data))
+    return Dataset(table, table, options, Path(data) if isinstance(data, str | PathLike) else None)
+
+
+def merged(options: ReadOptions, winning: ReadOptions) -> ReadOptions:
+    both: Any = dict(options)
+    for name, value in winning.items():
+        both[name] = {**both.get(name, {}), **value} if isinstance(value, dict) else value
+    return both
+
+
+def with_options(table: Table, options: Any) -> Table:
+    return dataclasses.replace(table, codebook=Codebook(Reading.of(options)))
 
 
 def laid_out(model: Model, data: Dataset) -> Dataset:
-    """The data in the model's own layout, with a reward where it has only gains and losses."""
-    table = data.table
-    gain, loss = (table.matching([name]) for name in ("gain", "loss"))
-    has_reward = "reward" in data.options.get("columns", {}) or table.matching(
-        ["reward", *roles.SYNONYMS["reward"]]
-    )
-    if gain and loss and not has_reward and "reward" in outcomes_of(model):
-        codes = Reading.of(data.options).missing
-        table = table.assign(
-            {
-                "reward": table.numbers(gain[0], codes.get(gain[0], ()))
-                - np.abs(table.numbers(loss[0], codes.get(loss[0], ())))
-            }
-        )
-    return dataclasses.replace(data, table=call(model, "tabulate", table))
+    """The data with a row for each of the model's steps, and the columns that options derive."""
+    table, response = with_options(data.source, data.options), as_role(model.response)
+    names = [x for role in (response.name, response.source) if role for x in names_for(role)]
+    names += [*response.synonyms, *map(str, table.reading.columns.values())]
+    for expression in (table.reading.derive.get(x) for x in (response.name, response.source or "")):
+        names += re.findall(r"\w+", expression or "")
+    table = layouts.with_derived(layouts.with_row_per_trial(table, names))
+    table = layouts.with_sessions(table) if table.reading.infers else table
+    table = layouts.with_net_reward(table) if "reward" in outcomes_of(model) else table
+    table = call(model, "tabulate", dataclasses.replace(table, follows_roles=True))
+    return dataclasses.replace(data, table=dataclasses.replace(table, follows_roles=False))
 
 
 def trials_for(model: Model, data: Dataset) -> Trials:
-    """Check the table and turn it into the steps that a model reads."""
-    reading = Reading.of(data.options)
-    table = select_rows(data.table, reading)
-    declared = roles.roles_of(model)
-    columns = roles.assign(table, reading, declared)
-    encoder = Encoder(table, columns, reading)
+    """Check a table that is `laid_out`, and turn it into the steps that a model reads."""
+    table, declared = select_rows(data.table), roles.roles_of(model)
+    columns = roles.assign(table, declared)
+    encoder = Encoder(table, columns)
     encoder.encode(declared)
+    encoder.refuse_unused_options(any(role.name == "stimulus" for role in declared))
     if model.order:
         for name in model.order:
             table.refuse(
@@ -101,12 +116,14 @@ def trials_for(model: Model, data: Dataset) -> Trials:
                 f"'{columns[name]}' is empty, so the row has no place in time.",
             )
         keys = {columns[name]: encoder.values[name] for name in model.order}
-        order = ordering.arrange_by(keys, table, columns, reading)
+        order = ordering.arrange_by(keys, table, columns)
         columns.pop("trial", None)
     else:
-        order = ordering.arrange(table, columns, reading, model.learns_across_sessions)
+        order = ordering.arrange(table, columns, model.learns_across_sessions)
     _refuse_long(order)
-    marks = _marks(model, encoder, reading)
+    marks = _marks(model, encoder)
+    if table.reading.infers:
+        _ask_about_doubts(encoder, order, marks["teaches"] & marks["responded"])
     trials = Trials(
         {name: take(column, order.rows) for name, column in encoder.values.items()},
         encoder.design,
@@ -115,19 +132,41 @@ def trials_for(model: Model, data: Dataset) -> Trials:
         order.new_run,
         order.rows if table.kept is None else take(table.kept, order.rows),
         {},
-        _describe(encoder, order, marks, len(data.table)),
+        describe(encoder, order, marks, len(data.table)),
         data.table.locate,
     )
     marks = {name: take(mark, order.rows) for name, mark in marks.items()}
     return _prepare(model, trials.with_columns(**marks, **_counters(order)))
 
 
-def select_rows(table: Table, reading: Reading) -> Table:
-    for expression in reading.where:
-        table = table.only(rows_where(table, expression, "--where"))
+def select_rows(table: Table) -> Table:
+    for expression in table.reading.where:
+        rows = rows_where(table, expression, "--where")
+        notes = [f"{option('where', expression)} leaves out no row"] * bool(rows.all())
+        table = table.only(rows).noting(*notes)
     if not len(table):
-        raise DataError("No row meets --where." if reading.where else "The table has no rows.")
+        raise DataError(
+            "No row meets --where." if table.reading.where else "The table has no rows."
+        )
     return table
+
+
+def _ask_about_doubts(encoder: Encoder, order: Order, taught: Rows) -> None:
+    table, reading, values = encoder.table, encoder.reading, encoder.values
+    unused = [name for name in table.readable if name not in table.codebook.roles.values()]
+    if "choice" in values and "available" not in values:
+        column, actions = encoder.columns["choice"], encoder.design.actions
+        if not reading.offered and "stimulus" not in values:
+            doubts.items_on_offer(table, unused)
+        is_settled = reading.actions or table.missing_in(column) is not None
+        if "reward" in values and "step" not in values and not is_settled:
+            doubts.action_that_never_pays(
+                table, column, actions, values["choice"], values["reward"], taught
+            )
+    if order.by_row and not reading.reset_at and "trial" not in reading.columns:
+        new_run = np.empty_like(order.new_run)
+        new_run[slice(None) if order.rows is None else order.rows] = order.new_run
+        doubts.restarting_count(table, unused, new_run)
 
 
 def _prepare(model: Model, trials: Trials) -> Trials:
@@ -154,42 +193,59 @@ def _refuse_long(order: Order) -> None:
         )
 
 
-def _marks(model: Model, encoder: Encoder, reading: Reading) -> dict[str, Rows]:
+def _marks(model: Model, encoder: Encoder) -> dict[str, Rows]:
     """Which rows are scored and which teach, having checked that they hold what that needs."""
-    table, absent = encoder.table, encoder.absent
+    table, absent, values, reading = encoder.table, encoder.absent, encoder.values, encoder.reading
 
-    def any_of(expressions: tuple[str, ...], option: str) -> Rows:
+    def any_of(expressions: tuple[str, ...], flag: str) -> Rows:
         rows = np.zeros(len(table), bool)
         for expression in expressions:
-            rows |= rows_where(table, expression, option)
+            rows |= rows_where(table, expression, flag)
         return rows
 
-    def require(declared: Any, rows: Rows, remedy: str) -> None:
+    def require(declared: Any, rows: Rows, flag: str, condition: str, purpose: str) -> None:
         for name in (role.name for role in map(as_role, declared) if role.name in absent):
-            column = encoder.columns[name]
-            problem = f"'{column}' is empty on a trial that needs it. Fill it in, or "
-            table.refuse(rows & absent[name], problem + remedy.format(column) + ".")
+            if column := encoder.columns.get(name):
+                remedy = option(flag, condition.format(quoted_name(column)))
+                problem = f"'{column}' is empty on a trial that needs it. Fill it in, or say "
+                table.refuse(rows & absent[name], f"{problem}{remedy} {purpose}.")
 
     response = as_role(model.response)
     responded = ~absent[response.name if response.name in absent else str(response.source)]
     scored = responded & ~any_of(reading.unscored, "--unscored")
+    if "forced" in values:
+        scored &= ~values["forced"]
     if model.is_timed:
-        scored &= ~absent["rt"]
-    if "forced" in encoder.values:
-        scored &= ~encoder.values["forced"]
+        scored &= ~absent["rt"] | _withheld(encoder, responded, scored)
     teaches = ~any_of(reading.no_feedback, "--no-feedback")
     if not model.learns_without_response:
         teaches &= responded
-    for name in outcomes_of(model) if model.outcomes_may_lack else ():
-        teaches &= ~absent[name]
-    require(model.cues, teaches | responded, 'leave such rows out with --where "not missing({0})"')
-    require(model.outcomes, teaches, 'say --no-feedback "missing({0})" if there was no outcome')
-    for name in (role.name for role in map(as_role, model.outcomes) if role.name in absent):
-        encoder.refuse_filler_numbers(name, teaches)
+    outcomes = [name for name in outcomes_of(model) if name in absent]
+    for name in outcomes:
+        if model.outcomes_may_lack or table.missing_in(encoder.columns[name]):
+            teaches &= ~absent[name]
+    require(model.cues, teaches | responded, "where", "not missing({})", "to leave such rows out")
+    require(model.outcomes, teaches, "no-feedback", "missing({})", "if there was no outcome")
+    for name in outcomes:
+        doubts.filler_numbers(table, encoder.columns[name], values[name], teaches)
         # What is recorded where nothing is learned must not set the scale of the parameters.
         if not teaches.all():
-            encoder.values[name] = encoder.values[name] * teaches
+            values[name] = values[name] * teaches
     return {"responded": responded, "scored": scored, "teaches": teaches}
+
+
+def _withheld(encoder: Encoder, responded: Rows, scored: Rows) -> Rows:
+    """An action that never has a time is the absence of a press. `untimed` marks such actions."""
+    table, values, timed = encoder.table, encoder.values, responded & ~encoder.absent["rt"]
+    if not table.reading.infers or "choice" not in values or not timed.any():
+        return np.zeros_like(scored)
+    doubts.filler_numbers(table, encoder.columns["rt"], values["rt"], timed & scored)
+    doubts.constant_times(table, encoder.columns["rt"], values["rt"], values["choice"], timed)
+    untimed = np.bincount(values["choice"][timed], minlength=encoder.design.n_actions) == 0
+    withheld = scored & untimed[values["choice"]]
+    if withheld.any():
+        values["untimed"] = np.tile(untimed, (len(table), 1))
+    return withheld
 
 
 def _counters(order: Order) -> dict[str, np.ndarray]:
@@ -204,40 +260,3 @@ def _counters(order: Order) -> dict[str, np.ndarray]:
         marks = {"first": order.new_trial, "terminal": np.roll(order.new_trial, -1)}
     count -= np.repeat(count[heads], np.diff(heads, append=n))
     return {"reset": order.reset, "trial": count, **marks}
-
-
-def _describe(
-    encoder: Encoder, order: Order, marks: dict[str, Rows], n_rows: int
-) -> tuple[str, ...]:
-    n, lengths, labels = len(encoder.table), np.diff(order.starts), order.labels
-    columns = [
-        role if role == name else f"{role} = {name}" for role, name in encoder.columns.items()
-    ]
-    subjects = f"{labels.iloc[:, 0].nunique():,}"
-    if labels.shape[1] > 1:
-        subjects += f", in {len(labels):,} separate fits by {listing(labels.columns[1:])}"
-    span = f"{lengths.min():,} to {lengths.max():,}" if np.ptp(lengths) else f"{lengths[0]:,}"
-    responded = marks["responded"]
-    counts = {
-        "without a response": n - np.count_nonzero(responded),
-        "unscored": np.count_nonzero(responded & ~marks["scored"]),
-        "without feedback": np.count_nonzero(responded & ~marks["teaches"]),
-        "other rows left out": n_rows - n,
-    }
-    trials = [f"{n:,} ({span} each)"] + [
-        f"{count:,} {kind}"
-        for kind, count in counts.items()
-        if count or kind == "without a response"
-    ]
-    resets = listing(
-        [*order.resets_at, *(c for c in labels.columns[1:] if c not in order.resets_at)]
-    )
-    lines = {
-        "Columns": listing(columns, 30) + ("; row order is time" if order.by_row else ""),
-        "Subjects": subjects,
-        "Trials": ", ".join(trials),
-        "Actions": listing(encoder.design.actions),
-        "Stimuli": listing(encoder.design.stimuli),
-        "Learning": f"resets at each {resets}" if resets else "never resets within a subject",
-    }
-    return tuple(f"{name + ':':<10}{line}" for name, line in lines.items() if line)

@@ -1,8 +1,10 @@
-"""Reading one file, by its suffix: a workbook, Parquet, MATLAB, or else delimited text."""
+"""Reading one file, by its suffix. Any that is not known is delimited text."""
 
-import csv
 import dataclasses
 import io
+import json
+import warnings
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -10,87 +12,116 @@ import numpy as np
 import pandas as pd
 
 from rlmaps.data.delimited import read_text
+from rlmaps.data.nested import tables_in
+from rlmaps.data.suffixes import COMPRESSORS, WORKBOOKS, format_of
 from rlmaps.data.table import Table
-from rlmaps.errors import DataError, listing
+from rlmaps.data.workbooks import Parts, sheets_of
+from rlmaps.errors import DataError, RlmapsError, needs_extra
 
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
-
-def read_file(path: Path, sheet: str | None) -> Table:
-    suffix = path.suffix.lower()
-    if sheet is not None and suffix not in _WORKBOOKS:
-        raise DataError(f"--sheet is for a workbook, which {path} is not.")
+def tables_of(path: Path) -> Parts:
+    """The file's tables by name: sheets, variables or fields, or else the one it has."""
+    kind = format_of(path)
     try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise DataError(f"Cannot read {path}: {error.strerror}.") from error
-    if suffix not in (*_WORKBOOKS, ".parquet", ".mat"):
-        return read_text(path, content)
-    try:
-        if suffix in _WORKBOOKS:
-            return _workbook(path, content, sheet)
-        frame = (
-            pd.read_parquet(io.BytesIO(content)) if suffix == ".parquet" else _matlab(path, content)
-        )
-    except DataError:
+        if kind == ".nwb":
+            return _lone(path, _nwb(path))
+        content = _content(path)
+        if kind in WORKBOOKS:
+            return sheets_of(path, content)
+        if kind in _NESTED:
+            return tables_in(_NESTED[kind](path, content), path, splits_text=kind == ".mat")
+        if kind in _FLAT:
+            return _lone(path, _FLAT[kind](io.BytesIO(content)))
+    except RlmapsError:
         raise
     except Exception as error:
         # Each library has its own errors for a damaged file.
+        if reason := getattr(error, "strerror", None):
+            raise DataError(f"Cannot read {path}: {reason}.") from error
         raise DataError(
-            f"Cannot read {path} as a {suffix} file ({error}). Save it again, or as CSV."
+            f"Cannot read {path} as a {path.suffix} file ({error}). Save it again, or as CSV."
         ) from error
-    return dataclasses.replace(Table.of_frame(frame), locate=lambda row: f"{path}, row {row + 1}")
+    return {"": lambda: read_text(path, content)}
 
 
-def _workbook(path: Path, content: bytes, sheet: str | None) -> Table:
-    """The cells go through the reader for text, which knows about titles and empty rows."""
-    from python_calamine import CalamineWorkbook
-
-    book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-    sheets = {
-        name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names
-    }
-    filled = [name for name, each in sheets.items() if each.height]
-    if sheet not in filled and (sheet is not None or len(filled) != 1):
-        raise DataError(
-            f"Say which sheet of {path} to read with --sheet. It has: "
-            f"{listing(filled) or 'only empty ones'}."
-        )
-    text = io.StringIO()
-    rows = sheets[sheet or filled[0]].to_python(skip_empty_area=False)
-    csv.writer(text, delimiter="\t").writerows(
-        [int(x) if isinstance(x, float) and x.is_integer() else x for x in row] for row in rows
-    )
-    return read_text(path, text.getvalue().encode(), "row")
+def _content(path: Path) -> bytes:
+    content, suffix = path.read_bytes(), path.suffix.lower()
+    if suffix != ".zip":
+        return COMPRESSORS[suffix].decompress(content) if suffix in COMPRESSORS else content
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        names = [x for x in archive.namelist() if not (x.endswith("/") or "__MACOSX" in x)]
+        if len(names) != 1:
+            raise DataError(f"{path} holds {len(names)} files. Unpack it, and name the folder.")
+        return archive.read(names[0])
 
 
-def _matlab(path: Path, content: bytes) -> pd.DataFrame:
-    """Vectors of one length, as variables or in one struct. Single values hold for every row."""
-    from scipy.io import loadmat
+def _lone(path: Path, frame: pd.DataFrame) -> Parts:
+    table = dataclasses.replace(Table.of_frame(frame), locate=lambda row: f"{path}, row {row + 1}")
+    return {"": lambda: table}
 
-    try:
-        loaded = loadmat(io.BytesIO(content), simplify_cells=True)
-    except NotImplementedError as error:
-        raise DataError(
-            f"{path} is a version 7.3 file. In MATLAB, save it with -v7, or use writetable."
-        ) from error
-    variables: Any = {name: x for name, x in loaded.items() if not name.startswith("__")}
-    if len(variables) == 1 and isinstance(only := next(iter(variables.values())), dict | list):
-        variables = (
-            only if isinstance(only, dict) else {key: [x[key] for x in only] for key in only[0]}
-        )
-    cells: dict[str, Any] = {
-        name: [x if np.size(x) else None for x in values]
-        if isinstance(values, list) or getattr(values, "dtype", 0) == np.dtype(object)
-        else values
-        for name, values in variables.items()
-    }
-    shapes = {name: np.shape(x) for name, x in cells.items() if not isinstance(x, dict)}
-    lengths = {shape for shape in shapes.values() if shape}
-    if len(lengths) != 1 or len(lengths.pop()) != 1:
-        raise DataError(
-            f"{path} must hold one vector for each column, all of one length, but it has "
-            f"{listing(f'{name} {shape}' for name, shape in shapes.items()) or 'none'}. Save a "
-            "MATLAB table with writetable."
-        )
-    return pd.DataFrame({name: cells[name] for name in shapes})
+
+def _nwb(path: Path) -> pd.DataFrame:
+    """The trials of Neurodata Without Borders. The recordings beside them are not read."""
+    import h5py
+
+    with h5py.File(path) as file:
+        if "intervals/trials" not in file:
+            raise DataError(f"{path} has no trials: its intervals/trials is missing.")
+        trials = file["intervals/trials"]
+        wanted = {name: x for name, x in trials.items() if f"{name}_index" not in trials}
+        wanted |= {
+            name: file[place]
+            for name, place in _NWB_LABELS.items()
+            if place in file and name not in trials
+        }
+        columns = {
+            name: x.asstr()[()] if h5py.check_string_dtype(x.dtype) else x[()]
+            for name, x in wanted.items()
+            if x.shape in ((), trials["id"].shape) and not x.dtype.names
+        }
+    frame = pd.DataFrame(columns).sort_values("start_time", kind="stable")
+    return frame if "trial" in frame else frame.assign(trial=np.arange(len(frame)) + 1)
+
+
+_NWB_LABELS = {"subject": "general/subject/subject_id", "session": "session_start_time"}
+
+
+def _matlab(path: Path, content: bytes) -> Any:
+    from pymatreader import read_mat
+
+    with warnings.catch_warnings():
+        # What it cannot read is no vector, and is then named as left out.
+        warnings.simplefilter("ignore")
+        return {name: x for name, x in read_mat(path).items() if not name.startswith("__")}
+
+
+def _json(path: Path, content: bytes) -> Any:
+    if format_of(path) == ".jsonl":
+        return [json.loads(line) for line in content.splitlines() if line.strip()]
+    return json.loads(content)
+
+
+def _r(path: Path, content: bytes) -> Any:
+    with needs_extra("formats"):
+        import rdata
+
+    with warnings.catch_warnings():
+        # It reads a tibble as the data frame that it also is, and says so.
+        warnings.filterwarnings("ignore", "Missing constructor")
+        return rdata.read_rds(io.BytesIO(content))
+
+
+def _spss(file: io.BytesIO) -> pd.DataFrame:
+    with needs_extra("formats"):
+        import pyreadstat
+
+    return pyreadstat.read_sav(file)[0]
+
+
+def _stata(file: io.BytesIO) -> pd.DataFrame:
+    # Value labels would turn a reward of 1 into the word that describes it.
+    return pd.read_stata(file, convert_categoricals=False)
+
+
+_NESTED = {".mat": _matlab, ".json": _json, ".jsonl": _json, ".rds": _r}
+_FLAT = {".parquet": pd.read_parquet, ".sav": _spss, ".dta": _stata}

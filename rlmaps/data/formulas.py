@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from rlmaps.data.table import Codes, Table, as_number, natural_key, simplify
+from rlmaps.data.cells import as_number, natural_key, simplify
+from rlmaps.data.table import Codes, Table
 from rlmaps.errors import DataError, RlmapsError, listing
 
 MOST_COLUMNS = 60

@@ -26,7 +26,7 @@ def decoded(model: Model, trials: Trials) -> dict[str, Any]:
     present[response_of(model)] = trials.mark(
         "responded" if "choice" in trials.columns else "scored"
     )
-    present["rt"] = trials.mark("scored")
+    present["rt"] = trials.timed
     for role in roles_of(model):
         if role.may_be_empty and role.name in trials.columns:
             present[role.name] = present.get(role.name, True) & (trials.columns[role.name] != -1)

@@ -4,7 +4,12 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
+import pandas as pd
+
 Names = str | Sequence[str]
+
+# Among the options of a result from 0.2.1, whose table is to be read as it was then.
+AS_FORMAT_1 = "as_format_1"
 
 
 class TableOptions(TypedDict, total=False):
@@ -15,11 +20,14 @@ class TableOptions(TypedDict, total=False):
     reset_at: Names
     missing: Mapping[str, Any]
     recode: Mapping[Any, Any]
+    derive: Mapping[str, str]
     actions: Sequence[Any]
+    offered: Names
+    session_order: Any
     where: Names
     unscored: Names
     no_feedback: Names
-    sheet: str
+    sheet: Names
     file_names: str
 
 
@@ -41,14 +49,21 @@ def is_none(value: Any) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Reading:
-    """`ReadOptions` in one regular form. An empty `reset_at` leaves the choice to the model."""
+    """`ReadOptions` in one regular form. An empty `reset_at` leaves the choice to the model.
+
+    Unless it `infers`, nothing is read from columns that no option or role names, or asked of them.
+    """
 
     columns: dict[str, Any]
     missing: dict[str, tuple[str, ...]]
-    recode: dict[Any, Any]
+    recode: dict[str, Any]
+    derive: dict[str, str]
+    infers: bool
     by: tuple[str, ...]
     reset_at: tuple[str, ...]
     actions: tuple[Any, ...]
+    offered: tuple[str, ...]
+    session_order: tuple[Any, ...]
     where: tuple[str, ...]
     unscored: tuple[str, ...]
     no_feedback: tuple[str, ...]
@@ -56,13 +71,19 @@ class Reading:
     @classmethod
     def of(cls, options: TableOptions) -> "Reading":
         given: dict[str, Any] = dict(options)
-        for name in given.keys() - ReadOptions.__annotations__.keys():
+        for name in given.keys() - ReadOptions.__annotations__.keys() - {AS_FORMAT_1}:
             raise TypeError(f"unexpected keyword argument '{name}'")
         missing = {
             name: tuple(str(code) for code in as_tuple(codes) if not is_none(code))
             for name, codes in (given.get("missing") or {}).items()
         }
-        lists = [as_tuple(given.get(field.name)) for field in dataclasses.fields(cls)[3:]]
-        return cls(
-            dict(given.get("columns") or {}), missing, dict(given.get("recode") or {}), *lists
-        )
+        recode = {
+            "" if pd.isna(old) else str(old): new
+            for old, new in (given.get("recode") or {}).items()
+        }
+        columns, derive = (dict(given.get(name) or {}) for name in ("columns", "derive"))
+        for name in ("offered", "session_order"):
+            if isinstance(given.get(name), str):
+                given[name] = given[name].split(",")
+        lists = [as_tuple(given.get(field.name)) for field in dataclasses.fields(cls)[5:]]
+        return cls(columns, missing, recode, derive, not given.get(AS_FORMAT_1), *lists)

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlmaps.data.options import Reading, is_none
-from rlmaps.data.table import Codes, Rows, Table, as_number, natural_key, relabel
-from rlmaps.errors import DataError, listing
-
-_SETTLE = "--reset-at COLUMN if learning starts afresh there, or --reset-at none if it carries on"
+from rlmaps.data.options import is_none
+from rlmaps.data.sessions import session_keys
+from rlmaps.data.table import Codes, Rows, Table, changes, relabel, returns
+from rlmaps.errors import DataError, listing, option, quoted_name
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,15 +31,9 @@ class Order:
     by_row: bool = False
 
 
-def changes(codes: np.ndarray) -> Rows:
-    """True on the first row and wherever the value differs from the row before."""
-    changed = np.ones(len(codes), bool)
-    np.not_equal(codes[1:], codes[:-1], out=changed[1:])
-    return changed
-
-
-def arrange(table: Table, columns: dict[str, Any], reading: Reading, carries: bool) -> Order:
+def arrange(table: Table, columns: dict[str, Any], carries: bool) -> Order:
     """Order a table for a model whose learning `carries` across sessions or does not."""
+    reading = table.reading
     by = [table.find(name, "--by") for name in reading.by]
     subject, unit, labels = _units(table, columns.get("subject"), by)
     sessions = [columns[role] for role in ("session", "run") if role in columns]
@@ -72,10 +65,9 @@ def arrange(table: Table, columns: dict[str, Any], reading: Reading, carries: bo
     return Order(rows, labels, starts, new_run, reset, new_trial, resets_at, "trial" not in columns)
 
 
-def arrange_by(
-    keys: dict[Any, np.ndarray], table: Table, columns: dict[str, Any], reading: Reading
-) -> Order:
+def arrange_by(keys: dict[Any, np.ndarray], table: Table, columns: dict[str, Any]) -> Order:
     """Order a table by a model's own columns. Learning resets only where the user says so."""
+    reading = table.reading
     _, unit, labels = _units(
         table, columns.get("subject"), [table.find(x, "--by") for x in reading.by]
     )
@@ -107,14 +99,23 @@ def take(values: np.ndarray, rows: Codes | None) -> np.ndarray:
     return values if rows is None else values[rows]
 
 
+def fill_or_leave_out(column: Any) -> str:
+    condition = f"not missing({quoted_name(column)})"
+    return f"Fill it in, or say {option('where', condition)} to leave such rows out."
+
+
+def _settle(column: Any) -> str:
+    return (
+        f"Say {option('reset-at', column)} if learning starts afresh there, or --reset-at none if "
+        "it carries on."
+    )
+
+
 def identify(table: Table, column: Any) -> tuple[Codes, pd.Series]:
     """Labels that say whose a row is. They stay as written, and none may be empty."""
     codes, labels = table.labels(column, empty={""})
-    table.refuse(
-        codes < 0,
-        f"'{column}' is empty. Fill it in, or leave such rows out with "
-        f'--where "not missing({column})".',
-    )
+    table.refuse(codes < 0, f"'{column}' is empty. {fill_or_leave_out(column)}")
+    table.refuse_failed(column, codes, labels)
     if all(isinstance(x, str) and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", x) for x in labels):
         labels = [int(label) for label in labels]
     return codes, pd.Series(labels)
@@ -158,14 +159,6 @@ def _sort(group: Codes, *times: np.ndarray) -> tuple[Codes | None, Rows]:
     return rows, compare([key[rows] for key in (group, *times)])[1]
 
 
-def _returns(codes: Codes) -> Rows:
-    """The rows where a value comes back after others."""
-    heads = np.flatnonzero(changes(codes))
-    returns = np.zeros(len(codes), bool)
-    returns[heads] = pd.Index(codes[heads]).duplicated()
-    return returns
-
-
 class _Timeline:
     def __init__(
         self, table: Table, unit: Codes, sessions: list[Any], resets_at: list[Any], settled: bool
@@ -182,13 +175,13 @@ class _Timeline:
     def by_row(self, subject: Codes) -> Codes | None:
         """Without a trial column, the rows' own order is time."""
         group = self.group(self.sessions)
-        returns = _returns(group)
+        comes_back = returns(group)
         if not self.settled:
-            advice = f"Say {_SETTLE}, or name the trial column with --column trial=NAME."
+            advice = "Or use --column trial=NAME to name the column of trials."
             self.table.refuse(
-                returns & _returns(self.group(self.sessions, subject)),
+                comes_back & returns(self.group(self.sessions, subject)),
                 "this subject's rows continue here after other rows, and no column "
-                f"gives the order of trials. {advice}",
+                f"gives the order of trials. {_settle('COLUMN')} {advice}",
             )
             files = [] if self.sessions else self.table.matching(["source_file"])
             for block in (*self.blocks, *files):
@@ -196,10 +189,10 @@ class _Timeline:
                     raise DataError(
                         f"The table has a '{block}' column and no trial numbers, so it does not "
                         "show whether learning carries across blocks. "
-                        f"{advice.replace('COLUMN', block)}"
+                        f"{_settle(block)} {advice}"
                     )
         rows = _sort(self.unit)[0]
-        return rows if _returns(take(group, rows)).any() else _sort(group)[0]
+        return rows if returns(take(group, rows)).any() else _sort(group)[0]
 
     def by_trial(self, trial: Any, step: Any) -> tuple[Codes | None, Rows | None]:
         times = [self.times(column) for column in (trial, step) if column is not None]
@@ -210,8 +203,8 @@ class _Timeline:
                 group = self.group(self.nested())
                 rows, tied = _sort(group, *times)
             elif not tied.any():
-                advice = _SETTLE.replace("COLUMN", str(self.blocks[0]))
-                raise DataError(f"'{trial}' starts again in each '{self.blocks[0]}'. Say {advice}.")
+                block = self.blocks[0]
+                raise DataError(f"'{trial}' starts again in each '{block}'. {_settle(block)}")
         if tied.any():
             raise self.duplicate(trial, take(np.arange(len(group)), rows), tied)
         if step is None:
@@ -223,12 +216,12 @@ class _Timeline:
         if rows is None or (trial not in self.table.matching(["onset"]) and (times % 1 == 0).all()):
             return False
         group = self.group([*self.sessions, *self.blocks])
-        return bool(_returns(group[rows]).sum() > len(group) / 10)
+        return bool(returns(group[rows]).sum() > len(group) / 10)
 
     def nested(self) -> list[Any]:
         """Blocks lie within sessions, unless the rows' order shows the reverse."""
         names = [*self.sessions, *self.blocks]
-        if _returns(self.group(names)).any():
+        if returns(self.group(names)).any():
             return names
         return sorted(names, key=lambda name: changes(self.group([name])).sum())
 
@@ -239,7 +232,6 @@ class _Timeline:
             f"At {self.table.place(second)}: '{trial}' {self.table.cells(trial).iloc[second]} of "
             f"this subject is listed twice; it is also at {self.table.place(first)}."
         )
-        frame = self.table.frame
         for step in self.table.matching(["step"])[:1]:
             if self.table.cells(step).iloc[[first, second]].nunique() == 2:
                 return DataError(
@@ -247,9 +239,7 @@ class _Timeline:
                     "Use one such as sarsa, or say --column trial=none to make each row a trial."
                 )
         telling = []
-        for column in frame.columns[~frame.columns.duplicated(keep=False)].drop(
-            list(self.table.lacking), errors="ignore"
-        ):
+        for column in self.table.readable:
             cells = self.table.cells(column)
             one, other = (
                 cells.iloc[rows[at[:200] - back]].astype(str).to_numpy() for back in (1, 0)
@@ -259,13 +249,14 @@ class _Timeline:
         if len(at) == 1 or not telling:
             return DataError(
                 f"{problem} Remove the repeat. If trial numbers restart, add a session column; "
-                "if they do not give the order, say --column trial=none."
+                "say --column trial=none if they do not give the order."
             )
         return DataError(
             f"{problem} The repeats differ in {listing(telling)}. If trial numbers restart there, "
-            f"say --reset-at {telling[0]} for learning that starts afresh, --by {telling[0]} for "
-            f"separate parameters, or --column session={telling[0]} --reset-at none for learning "
-            "that carries on."
+            f"say {option('reset-at', telling[0])} for learning that starts afresh, "
+            f"{option('by', telling[0])} for separate parameters, or "
+            f"{option('column', f'session={telling[0]}')} --reset-at none for learning that "
+            "carries on."
         )
 
     def times(self, column: Any) -> np.ndarray:
@@ -275,8 +266,7 @@ class _Timeline:
         times = self.table.numbers(column)
         self.table.refuse(
             np.isnan(times),
-            f"'{column}' is empty, so the row has no place in time. Fill it in, or "
-            f'leave such rows out with --where "not missing({column})".',
+            f"'{column}' is empty, so the row has no place in time. {fill_or_leave_out(column)}",
         )
         return times
 
@@ -294,35 +284,10 @@ class _Timeline:
         """Codes that sort a column of sessions or blocks in time."""
         if column not in self._ranks:
             codes, names = identify(self.table, column)
-            times = _times_of(names.tolist(), column, matters=column not in self.resets_at)
+            matters = column not in self.resets_at
+            times = session_keys(self.table, column, self.unit, codes, names.tolist(), matters)
             if times is not None:
                 self._ranks[column] = relabel(codes, times, sorted(set(times)))[0]
             else:
                 self._ranks[column] = pd.factorize(self.unit * len(names) + codes)[0]
         return self._ranks[column]
-
-
-def _times_of(labels: list[Any], column: Any, matters: bool) -> list[Any] | None:
-    """Sort keys for numbers, dates and labels such as `day10`; None if only the rows can tell."""
-    numbers = [as_number(label) for label in labels]
-    if None not in numbers:
-        # As text, 1.1 and 1.10 may be different sessions.
-        return numbers if len(set(numbers)) == len(numbers) else None
-    texts = [str(label) for label in labels]
-    if len({re.sub(r"[0-9]+", "0", text) for text in texts}) > 1:
-        return None
-    keys = [(natural_key(text), text) for text in texts]
-    dates = [
-        re.match(r"([0-9]{1,2})[./-]([0-9]{1,2})[./-]([0-9]{2,4})(.*)", text) for text in texts
-    ]
-    parts = [(int(d[3]), int(d[1]), int(d[2]), natural_key(d[4])) for d in dates if d]
-    if len(parts) < len(texts) or not matters:
-        return keys
-    readings = [parts, [(year, b, a, rest) for year, a, b, rest in parts]]
-    possible = [r for r in readings if all(date[1] <= 12 for date in r)]
-    if len({tuple(sorted(range(len(r)), key=r.__getitem__)) for r in possible}) != 1:
-        raise DataError(
-            f"The dates in '{column}', such as {texts[0]}, sort differently if the day or the "
-            "month comes first. Write them as year-month-day."
-        )
-    return possible[0]

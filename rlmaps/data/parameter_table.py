@@ -9,9 +9,10 @@ import pandas as pd
 from jaxtyping import Float
 
 from rlmaps.core.space import Space
+from rlmaps.data.cells import canonical
 from rlmaps.data.files import Source, load
 from rlmaps.data.ordering import identities
-from rlmaps.data.roles import SYNONYMS
+from rlmaps.data.synonyms import names_for
 from rlmaps.data.table import Table
 from rlmaps.data.trees import is_posterior, load_tree, unit_draws
 from rlmaps.errors import DataError, listing
@@ -46,7 +47,7 @@ class ParameterTable:
             *(name for name in units.columns[1:] if name in self.labels.columns),
         ]
         subject = names[0] if names[0] in self.labels.columns else self.labels.columns[0]
-        own = pd.MultiIndex.from_frame(self.labels[[subject, *names[1:]]].astype(str))
+        own = pd.MultiIndex.from_frame(_as_text(self.labels[[subject, *names[1:]]]))
         if own.has_duplicates:
             others = [name for name in self.labels.columns if name not in (subject, *names)]
             remedy = f"Add --by {others[0]}, as in the fit." if others else "Keep one."
@@ -54,7 +55,7 @@ class ParameterTable:
                 f"The parameters have several rows for {' '.join(own[own.duplicated()][0])}. "
                 f"{remedy}"
             )
-        wanted = pd.MultiIndex.from_frame(units[names].astype(str))
+        wanted = pd.MultiIndex.from_frame(_as_text(units[names]))
         rows = own.get_indexer(wanted)
         lacking = (rows < 0) & ~np.isin(np.arange(len(rows)), list(unneeded))
         if lacking.any():
@@ -64,6 +65,12 @@ class ParameterTable:
             )
         source = self.draws if draws and self.draws is not None else self.coefficients
         return np.where(rows[:, None] < 0, np.nan, source[..., rows, :])
+
+
+def _as_text(labels: pd.DataFrame) -> pd.DataFrame:
+    """A file spells the subject 1.0 as 1."""
+    floats = [name for name, cells in labels.items() if cells.dtype.kind == "f"]
+    return labels.astype(str).assign(**{x: [str(canonical(y)) for y in labels[x]] for x in floats})
 
 
 def read_parameters(source: Source, space: Space) -> ParameterTable:
@@ -129,5 +136,5 @@ def _labels(table: Table, parameters: list[str]) -> pd.DataFrame:
     first = min(
         i for i, column in enumerate([*columns, "trial"]) if column in (*parameters, "trial")
     )
-    names = columns[:first] or table.matching(["subject", *SYNONYMS["subject"]])[:1]
+    names = columns[:first] or table.matching(names_for("subject"))[:1]
     return pd.DataFrame({name: identities(table, name) for name in names}, range(len(table)))

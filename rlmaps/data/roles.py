@@ -4,27 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from rlmaps.core.model import Model, Role, as_role, response_of
-from rlmaps.data.options import Reading, is_none
+from rlmaps.data.synonyms import SYNONYMS, synonyms_of
 from rlmaps.data.table import Table
-from rlmaps.errors import DataError, listing, unknown
-
-# Matched without regard to case, spaces or punctuation.
-SYNONYMS = {
-    "subject": (
-        *("subjID", "subject_id", "subj", "sub", "subno", "subject_nr", "subject_number"),
-        *("participant", "participant_id", "animal", "mouse", "rat", "monkey"),
-    ),
-    "session": ("session_id", "session_number", "sess", "ses"),
-    "run": ("run_id", "run_number"),
-    "trial": ("trialNum", "trial_number", "trial_no", "trial_nr", "trial_index", "onset"),
-    "stimulus": ("stim", "stimulus_id"),
-    "choice": ("action",),
-    "reward": ("outcome",),
-    "rt": ("reaction_time", "response_time"),
-    "available": (),
-    "forced": (),
-    "unchosen_reward": (),
-}
+from rlmaps.errors import DataError, listing, option, unknown
 
 
 def roles_of(model: Model) -> list[Role]:
@@ -40,19 +22,19 @@ def roles_of(model: Model) -> list[Role]:
     return roles
 
 
-def assign(table: Table, reading: Reading, roles: Sequence[Role]) -> dict[str, Any]:
+def assign(table: Table, roles: Sequence[Role]) -> dict[str, Any]:
     """The column of each role that has one, beginning with those that organise the table."""
     organising = [
         Role("subject"),
         *(Role(name, optional=True) for name in ("session", "run", "trial")),
     ]
-    known = {*SYNONYMS, *(role.name for role in roles)}
-    for name in reading.columns.keys() - known:
+    known = {*SYNONYMS, "gain", "loss", *(role.name for role in roles), *table.codebook.sought}
+    for name in table.reading.columns.keys() - known:
         raise unknown("role", name, sorted(known))
-    stated = {
-        role: None if is_none(name) else table.find(name, f"--column {role}={name}")
-        for role, name in reading.columns.items()
-    }
+    stated = {role: table.stated(role) for role in table.reading.columns}
+    # Those of a layout have done their job, and their columns may hold another role by now.
+    own = {*SYNONYMS, *(name for role in roles for name in (role.name, role.source))}
+    stated = {role: column for role, column in stated.items() if role in own}
     # A column that is some role's by name or by option is nobody's synonym.
     taken = {*stated.values(), *table.matching([role.name for role in roles])}
     assigned = {}
@@ -76,8 +58,13 @@ def assign(table: Table, reading: Reading, roles: Sequence[Role]) -> dict[str, A
             column = None
         if column is not None:
             assigned[name] = column
-        elif not role.optional and not (name == "subject" and name in stated):
+        elif (
+            not role.optional
+            and not (name == "subject" and name in stated)
+            and not (name == "available" and table.reading.offered)
+        ):
             raise _absent(table, name)
+    table.codebook.roles |= assigned
     return assigned
 
 
@@ -87,20 +74,21 @@ def _guess(
     found = [column for column in table.matching([role]) if column not in stated.values()]
     if len(found) > 1 and role in found:
         found = [role]
-    found = found or [
-        c for c in table.matching((*SYNONYMS.get(role, ()), *synonyms)) if c not in taken
-    ]
+    for names in synonyms_of(role, synonyms):
+        found = found or [column for column in table.matching(names) if column not in taken]
     if len(found) > 1:
         raise DataError(
             f"The columns {listing(found)} could each be the {role}. "
-            f"Say which with --column {role}={found[0]}, for example."
+            f"Say which, as in {option('column', f'{role}={found[0]}')} for the first."
         )
     return found[0] if found else None
 
 
 def _absent(table: Table, role: str) -> DataError:
-    single = " If all rows are one subject's, say --column subject=none." * (role == "subject")
+    single = " Say --column subject=none if all rows are one subject's." * (role == "subject")
     return DataError(
         f"No column holds the {role}. The table has: {listing(table.frame.columns, 30)}. "
-        f"Say which it is with --column {role}=NAME.{single}"
+        f"Name it with --column {role}=NAME or make it with --derive {role}=EXPR from others."
+        + single
+        + "".join(f" Note: {note}." for note in table.notes)
     )

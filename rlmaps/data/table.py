@@ -1,9 +1,10 @@
 """A user's table, read cell by cell as labels or numbers, with the place of every row."""
 
+import contextlib
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,30 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool, Float, Int
 
-from rlmaps.errors import DataError, listing
+from rlmaps.data.cells import EMPTY, FAILED, UNCOMPUTED, as_number, canonical, simplify
+from rlmaps.data.codebook import NUMBER, Codebook
+from rlmaps.data.options import Reading, is_none
+from rlmaps.data.synonyms import synonyms_of
+from rlmaps.errors import DataError, listing, option
 
 Rows = Bool[np.ndarray, " row"]
 Codes = Int[np.ndarray, " row"]
 
-EMPTY = frozenset(
-    {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "None", "null", "NULL", "."}
-)
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0}
-
-
-def simplify(name: object) -> str:
-    """A column's name without case, spaces or punctuation."""
-    return re.sub(r"[\W_]", "", str(name)).casefold()
-
-
-def as_number(label: Any, decimal_comma: bool = False) -> float | None:
-    """The number that a label spells, if it spells one."""
-    if isinstance(label, str):
-        text = label.strip().replace("\N{MINUS SIGN}", "-")
-        text = text.replace(",", ".") if decimal_comma else text
-        return float(text) if _NUMBER.fullmatch(text) else None
-    return float(label) if isinstance(label, int | float | np.number | np.bool_) else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +34,11 @@ class Table:
         kept: the rows of the whole frame that this table consists of, or None for all.
         decimal_comma: commas do not separate the fields, so they may be decimal marks.
         lacking: for a column that some of a folder's files lack, one of those files.
+        notes: what was left out or assumed on the way here, for the summary.
+        file_starts: the first row of each file, where it was joined from several.
+        is_in_time: those files are known to be in order of time.
+        codebook: the user's options, once a model is to read it.
+        follows_roles: `find` and `matching` take a name for the role that `--column` gives it.
     """
 
     frame: pd.DataFrame
@@ -54,6 +46,11 @@ class Table:
     kept: Codes | None = None
     decimal_comma: bool = False
     lacking: dict[Any, str] = dataclasses.field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    file_starts: Sequence[int] = ()
+    is_in_time: bool = False
+    codebook: Codebook = dataclasses.field(default_factory=lambda: Codebook(Reading.of({})))
+    follows_roles: bool = False
 
     @classmethod
     def of_frame(cls, frame: pd.DataFrame) -> "Table":
@@ -65,18 +62,45 @@ class Table:
     def __len__(self) -> int:
         return len(self.frame if self.kept is None else self.kept)
 
+    @property
+    def reading(self) -> Reading:
+        return self.codebook.reading
+
+    @property
+    def readable(self) -> list[Any]:
+        """The columns whose `cells` can be had."""
+        names = self.frame.columns
+        return [name for name in names[~names.duplicated(keep=False)] if name not in self.lacking]
+
+    def noting(self, *notes: str) -> "Table":
+        return dataclasses.replace(self, notes=(*self.notes, *notes))
+
     def only(self, rows: Rows) -> "Table":
         kept = np.flatnonzero(rows) if self.kept is None else self.kept[rows]
         return dataclasses.replace(self, kept=kept)
 
     def assign(self, columns: dict[Any, Any]) -> "Table":
         """A copy with columns added or replaced. It must have all its rows."""
-        return dataclasses.replace(self, frame=self.frame.assign(**columns))
+        frame = self.frame.copy(deep=False)
+        for name, values in columns.items():
+            frame[name] = values
+            self.codebook.note_made(name)
+        return dataclasses.replace(self, frame=frame)
 
     def repeat(self, times: int) -> "Table":
         """A copy that has each row so many times in turn."""
         frame = self.frame.iloc[np.arange(len(self.frame)).repeat(times)]
-        return dataclasses.replace(self, frame=frame, locate=lambda row: self.locate(row // times))
+        return dataclasses.replace(
+            self,
+            frame=frame,
+            locate=lambda row: self.locate(row // times),
+            file_starts=[start * times for start in self.file_starts],
+        )
+
+    def file_of(self, rows: Codes) -> Codes:
+        return np.searchsorted(
+            self.file_starts, rows if self.kept is None else self.kept[rows], side="right"
+        )
 
     def place(self, row: int) -> str:
         return self.locate(int(row if self.kept is None else self.kept[row]))
@@ -91,11 +115,34 @@ class Table:
 
     def matching(self, names: Collection[str]) -> list[Any]:
         """The columns with any of these names, whatever their case and punctuation."""
+        if self.follows_roles:
+            self.codebook.sought.update(names)
+            if stated := [name for name in names if name in self.reading.columns]:
+                return [x for x in map(self.stated, stated) if x is not None]
         wanted = {simplify(name) for name in names}
         return [column for column in self.frame.columns if simplify(column) in wanted]
 
+    def stated(self, role: str) -> Any:
+        """The column that `--column` gives a role, or None if it says none."""
+        name, plain = self.reading.columns[role], dataclasses.replace(self, follows_roles=False)
+        column = None if is_none(name) else plain.find(name, f"--column {role}={name}")
+        self.codebook.roles[role] = column
+        return column
+
+    def column_for(self, role: str, synonyms: Sequence[str] = ()) -> Any:
+        """The column that plays a role by `--column`, its name or a synonym; or None."""
+        self.codebook.sought.add(role)
+        if role in self.reading.columns:
+            return self.stated(role)
+        taken = {simplify(name) for name in self.reading.columns.values()}
+        for names in ([role], *synonyms_of(role, synonyms)):
+            for column in (x for x in self.matching(names) if simplify(x) not in taken):
+                return self.codebook.roles.setdefault(role, column)
+        return None
+
     def find(self, name: Any, purpose: str) -> Any:
-        found = [name] if name in self.frame.columns else self.matching([name])
+        is_exact = name in self.frame.columns and not self.follows_roles
+        found = [name] if is_exact else self.matching([name])
         if len(found) != 1:
             raise DataError(
                 f"{purpose} names the column '{name}', which the table does not have. "
@@ -126,35 +173,86 @@ class Table:
         stripped = [label.strip() if isinstance(label, str) else label for label in labels]
         return relabel(codes, [None if x in empty else x for x in _spelt_alike(stripped)])
 
-    def numbers(self, column: Any, missing: Collection[str] = ()) -> Float[np.ndarray, " row"]:
-        """The column as numbers, with NaN where it is empty or holds one of the `missing` codes."""
-        cells = self.cells(column)
-        if pd.api.types.is_numeric_dtype(cells):
-            values = cells.to_numpy(float, na_value=np.nan)
+    def missing_in(self, column: Any) -> tuple[str, ...] | None:
+        """The column's codes for no value, or None if `--missing` does not name it."""
+        return self.codebook.missing(column)
+
+    def coded(
+        self, column: Any, kind: str = "choice", empty: Collection[str] = EMPTY
+    ) -> tuple[Codes, list[Any]]:
+        """The same after `--missing` and `--recode`, with labels in their canonical form."""
+        stated, recodes = self.missing_in(column), self.codebook.recodes(column, kind)
+        empty = {""} if stated == () and kind != NUMBER else set(empty) - recodes.keys()
+        codes, labels = self.labels(column, empty | {""})
+        dropped = {canonical(code, self.decimal_comma) for code in stated or ()}
+        self.refuse_failed(column, codes, [None if x in dropped else x for x in labels])
+        if "" in recodes and (codes < 0).any():
+            codes, labels = np.where(codes < 0, len(labels), codes), [*labels, ""]
+
+        def cleaned(label: Any) -> Any:
+            plain = canonical(label, self.decimal_comma)
+            if plain in dropped:
+                return None
+            if plain in recodes:
+                return self.codebook.recode(recodes[plain], column, kind)
+            return label if kind == NUMBER else plain
+
+        return relabel(codes, [cleaned(label) for label in labels])
+
+    def refuse_failed(self, column: Any, codes: Codes, labels: list[Any]) -> None:
+        if FAILED.isdisjoint(labels):
+            return
+        self.refuse(
+            np.array([label in FAILED for label in labels] + [False])[codes],
+            lambda row: (
+                f"'{column}' is a formula that has no stored value. Open the workbook and save it."
+                if labels[codes[row]] == UNCOMPUTED
+                else f"'{column}' is {labels[codes[row]]}, a formula that failed. Correct it, or "
+                f"say {option('missing', f'{column}={labels[codes[row]]}')} if it has no value."
+            ),
+        )
+
+    def numbers(self, column: Any) -> Float[np.ndarray, " row"]:
+        """The column as numbers, after `--recode`. It is NaN where empty or a `--missing` code."""
+        missing = self.missing_in(column) or ()
+        values = None if self.codebook.recodes(column, NUMBER) else self._cast(column, missing)
+        if values is None:
+            values = self._parse(column)
         else:
-            values = self._parse(column, EMPTY | set(missing))
-        for code in missing:
-            if (number := as_number(code)) is not None:
+            for number in (x for x in map(as_number, missing) if x is not None):
                 values = np.where(values == number, np.nan, values)
         self.refuse(np.isinf(values), f"'{column}' is infinite. Correct or empty it.")
         return values
 
-    def _parse(self, column: Any, empty: Collection[str]) -> Float[np.ndarray, " row"]:
+    def _cast(self, column: Any, missing: Collection[str]) -> np.ndarray | None:
+        """The quick way, for cells that are all plain numbers or empty."""
+        cells = self.cells(column)
+        if pd.api.types.is_numeric_dtype(cells):
+            return cells.to_numpy(float, na_value=np.nan)
         try:
-            text = pa.array(self.cells(column), pa.large_string(), from_pandas=True)
-            text = pc.if_else(pc.is_in(text, pa.array(empty, pa.large_string())), None, text)
-            return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+            text = pa.array(cells, pa.large_string(), from_pandas=True)
         except pa.ArrowException:
-            codes, labels = self.labels(column, empty)
+            return None
+        with contextlib.suppress(pa.ArrowException):
+            return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        is_empty = pc.is_in(text, pa.array([*EMPTY, *missing], pa.large_string()))
+        with contextlib.suppress(pa.ArrowException):
+            return pc.if_else(is_empty, None, text).cast("f8").to_numpy(zero_copy_only=False)
+        return None
+
+    def _parse(self, column: Any) -> Float[np.ndarray, " row"]:
+        codes, labels = self.coded(column, NUMBER)
         numbers = [_TRUTHS.get(str(x).casefold(), as_number(x, True)) for x in labels]
-        self.refuse(
-            np.array([number is None for number in numbers] + [False])[codes],
-            lambda row: (
-                f"'{column}' is '{labels[codes[row]]}', where a number is expected. "
-                "If that stands for no value, say so with --missing "
-                f"'{column}={labels[codes[row]]}'."
-            ),
-        )
+
+        def problem(row: int) -> str:
+            label = labels[codes[row]]
+            return (
+                f"'{column}' is '{label}', where a number is expected. Say "
+                f"{option('missing', f'{column}={label}')} if that stands for no value, or give "
+                f"its number, as in {option('recode', f'{column}:{label}=1')} for 1."
+            )
+
+        self.refuse(np.array([number is None for number in numbers] + [False])[codes], problem)
         self._refuse_thousands(column, codes, labels)
         return np.array([*numbers, np.nan], float)[codes]
 
@@ -215,9 +313,16 @@ def relabel(
     return np.array([position.get(label, -1) for label in labels] + [-1])[codes], order
 
 
-def natural_key(label: Any) -> tuple[Any, ...]:
-    """Sorts numbers by value, and `s9` before `s10`."""
-    if not isinstance(label, str) and as_number(label) is not None:
-        return (0, label)
-    pieces = re.split(r"([0-9]+)", str(label))
-    return (1, *(int(piece) if i % 2 else piece.casefold() for i, piece in enumerate(pieces)))
+def changes(codes: np.ndarray) -> Rows:
+    """True on the first row and wherever the value differs from the row before."""
+    changed = np.ones(len(codes), bool)
+    np.not_equal(codes[1:], codes[:-1], out=changed[1:])
+    return changed
+
+
+def returns(codes: Codes) -> Rows:
+    """The rows where a value comes back after others."""
+    heads = np.flatnonzero(changes(codes))
+    comes_back = np.zeros(len(codes), bool)
+    comes_back[heads] = pd.Index(codes[heads]).duplicated()
+    return comes_back

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from rlmaps.data.suffixes import format_of
 from rlmaps.errors import DataError
 from rlmaps.output import check_format, replacing
 
@@ -30,7 +31,7 @@ def is_posterior(given: Any) -> bool:
             if not Path(given).is_file():
                 return False
             with open(given, "rb") as file:
-                return file.read(8) == _SIGNATURE
+                return file.read(8) == _SIGNATURE and format_of(Path(given)) != ".nwb"
         except (OSError, ValueError):
             return False
     return not isinstance(given, pd.DataFrame) and hasattr(given, "posterior")
@@ -71,14 +72,14 @@ def save_tree(tree: "xr.DataTree", path: str | os.PathLike[str]) -> None:
         tree.to_netcdf(partial, engine="h5netcdf")
 
 
-def load_tree(given: Any) -> Any:
+def load_tree(given: Any, whole: bool = True) -> Any:
     if not isinstance(given, str | os.PathLike):
         return given
     import xarray as xr
 
     try:
         with xr.open_datatree(given, engine="h5netcdf") as tree:
-            return tree.load()
+            return tree.load() if whole else tree
     except (OSError, ValueError) as error:
         raise DataError(f"Cannot read the posterior {given}: {error}") from error
 
@@ -89,6 +90,10 @@ def record_in(tree: Any) -> dict[str, Any]:
     record = json.loads(tree.posterior.attrs["rlmaps"])
     check_format(record, "The posterior")
     return record
+
+
+def record_at(given: Any) -> dict[str, Any]:
+    return record_in(load_tree(given, whole=False))
 
 
 def unit_draws(tree: Any) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:

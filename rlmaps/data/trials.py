@@ -82,6 +82,13 @@ class Trials:
             return self.lengths
         return np.add.reduceat(self.columns["scored"], self.starts[:-1], dtype=int)
 
+    @property
+    def timed(self) -> Rows:
+        """The steps whose reaction time is scored."""
+        if "untimed" not in self.columns:
+            return self.mark("scored")
+        return self.mark("scored") & ~self.columns["untimed"][0][self.columns["choice"]]
+
     def mark(self, name: str) -> Rows:
         return self.columns.get(name, np.broadcast_to(MARKS[name], self.starts[-1]))
 

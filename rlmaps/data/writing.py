@@ -1,37 +1,101 @@
-"""CSV with quotes only where needed. pandas is ten times slower, and Arrow quotes all text."""
+"""Writing a table in the format that its file's name asks for."""
 
 import collections
+import functools
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import IO
+from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rlmaps.data.suffixes import COMPRESSORS, OTHERS, TEXT, USUAL, format_of
+from rlmaps.errors import RlmapsError
+
+Writer = Callable[[pd.DataFrame, IO[bytes]], None]
+
 # How text starts that a spreadsheet would compute, or that looks as if it were guarded already.
 FORMULA = "'*[=+@-]."
-_NEEDS_QUOTES = '[",\r\n]'
+_NEEDS_QUOTES = '[",\t\r\n]'
+_ROWS_IN_A_SHEET = 2**20 - 1
 _ROWS_AT_ONCE = 1 << 16
-_COMMA, _QUOTE, _NEWLINE, _EMPTY = (pa.scalar(x, pa.large_string()) for x in (",", '"', "\n", ""))
+_QUOTE, _NEWLINE, _EMPTY = (pa.scalar(x, pa.large_string()) for x in ('"', "\n", ""))
 
 
-def write_csv(table: pd.DataFrame, file: IO[bytes]) -> None:
-    file.write((",".join(_fields(pd.Series(table.columns.map(str))).to_pylist()) + "\n").encode())
+def writer_for(path: Path) -> Writer:
+    """A name that says nothing gets CSV. One that promises what cannot be written is refused."""
+    kind, suffix = format_of(path), path.suffix.lower()
+    text = functools.partial(write_csv, delimiter="\t" if kind == ".tsv" else ",")
+    writers: dict[str, Writer] = {".xlsx": _write_workbook, ".parquet": _write_parquet}
+    if suffix in writers:
+        return writers[suffix]
+    if suffix == ".zip" or (kind in (*USUAL, *OTHERS) and kind not in TEXT):
+        raise RlmapsError(f"Cannot write {path}: save a table as .csv, .tsv, .xlsx or .parquet.")
+    if suffix not in COMPRESSORS:
+        return text
+
+    def compressed(table: pd.DataFrame, file: IO[bytes]) -> None:
+        with COMPRESSORS[suffix].open(file, "wb") as inner:
+            text(table, inner)
+
+    return compressed
+
+
+def _write_parquet(table: pd.DataFrame, file: IO[bytes]) -> None:
+    import pyarrow.parquet
+
+    columns = (x.astype("string") if x.dtype == np.dtype(object) else x for _, x in table.items())
+    arrays = [pa.array(cells, from_pandas=True) for cells in columns]
+    pyarrow.parquet.write_table(pa.table(arrays, list(table.columns.map(str))), file)
+
+
+def _write_workbook(table: pd.DataFrame, file: IO[bytes]) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    if len(table) > _ROWS_IN_A_SHEET:
+        raise RlmapsError(f"A workbook cannot hold {len(table):,} rows. Save them as .csv.")
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet()
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, int | float) and abs(value) < np.inf:
+            return value
+        if pd.isna(value):
+            return None
+        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", str(value)))
+        # Text stays text, even where it looks like a formula.
+        text.data_type = "s"
+        return text
+
+    for row in (table.columns, *table.astype(object).itertuples(index=False, name=None)):
+        sheet.append([cell(value) for value in row])
+    book.save(file)
+
+
+def write_csv(table: pd.DataFrame, file: IO[bytes], delimiter: str = ",") -> None:
+    """With quotes only where needed. pandas is ten times slower, and Arrow quotes all text."""
+    names = _fields(pd.Series(table.columns.map(str))).to_pylist()
+    file.write((delimiter.join(names) + "\n").encode())
+    between = pa.scalar(delimiter, pa.large_string())
     waiting: collections.deque[Future[pa.Buffer]] = collections.deque()
     with ThreadPoolExecutor(threads := min(pa.cpu_count(), 8)) as pool:
         for start in range(0, len(table), _ROWS_AT_ONCE):
-            waiting.append(pool.submit(_lines, table.iloc[start : start + _ROWS_AT_ONCE]))
+            waiting.append(pool.submit(_lines, table.iloc[start : start + _ROWS_AT_ONCE], between))
             if len(waiting) > 2 * threads:
                 file.write(waiting.popleft().result())
         for piece in waiting:
             file.write(piece.result())
 
 
-def _lines(rows: pd.DataFrame) -> pa.Buffer:
+def _lines(rows: pd.DataFrame, between: pa.Scalar) -> pa.Buffer:
     *others, last = (_fields(cells) for _, cells in rows.items())
     last = pc.binary_join_element_wise(last, _NEWLINE, _EMPTY, null_handling="replace")
-    lines = pc.binary_join_element_wise(*others, last, _COMMA, null_handling="replace")
+    lines = pc.binary_join_element_wise(*others, last, between, null_handling="replace")
     # A new array of text holds its entries end to end.
     _, ends, text = lines.buffers()
     return text[: np.frombuffer(ends, np.int64)[len(lines)]]

@@ -9,7 +9,7 @@ import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Float
 
-from rlmaps.core.parameter_map import ParameterMap
+from rlmaps.core.parameter_map import ParameterMap, is_built_in
 from rlmaps.core.scans import step_log_likelihoods
 from rlmaps.core.space import Space
 from rlmaps.core.steps import Steps
@@ -48,11 +48,13 @@ def over_steps(
         chunks += np.split(alike, range(width, len(alike), width))
         shapes[size] = width, length
 
+    code = current_code(build, trials.columns, function, seed)
+
     def work(units: Units) -> dict[str, np.ndarray]:
         width, length = shapes[classes[units[0]]]
         lanes = np.resize(units, width)
         found = _batch(
-            Static((function, build)),
+            Static((function, build, code)),
             coefficients[lanes],
             trials.padded(lanes, length),
             lanes,
@@ -96,11 +98,28 @@ def loglik_by_name(model: Any, steps: Steps) -> dict[str, Array]:
 def _batch(
     static: Static, coefficients: Array, batch: Steps, units: Array, seed: Any
 ) -> dict[str, Array]:
-    function, build = static.value
+    function, build, _ = static.value
+    return jax.vmap(functools.partial(_of_unit, function, build, seed))(coefficients, batch, units)
 
-    def one(own: Array, steps: Steps, unit: Array) -> dict[str, Array]:
-        keys = () if seed is None else (jax.random.fold_in(jax.random.key(seed), unit),)
-        model = functools.partial(build, list(own)) if build.is_stepwise else build(list(own))
-        return function(model, steps, *keys)
 
-    return jax.vmap(one)(coefficients, batch, units)
+def _of_unit(
+    function: Any, build: ParameterMap, seed: Any, own: Array, steps: Steps, unit: Array
+) -> dict[str, Array]:
+    keys = () if seed is None else (jax.random.fold_in(jax.random.key(seed), unit),)
+    model = functools.partial(build, list(own)) if build.is_stepwise else build(list(own))
+    return function(model, steps, *keys)
+
+
+def current_code(
+    build: ParameterMap,
+    columns: dict[str, Any],
+    function: Callable[..., Any] = loglik_by_name,
+    seed: int | None = None,
+) -> str:
+    """What tells a user's model from the same one before a global that it reads was changed."""
+    if is_built_in(build.model):
+        return ""
+    kinds = {name: jax.ShapeDtypeStruct((2, *x.shape[1:]), x.dtype) for name, x in columns.items()}
+    one = functools.partial(_of_unit, function, build, None if seed is None else 0)
+    use = function.__name__, *sorted(kinds)
+    return build.code_of(use, one, np.zeros(len(build.names)), Steps(kinds, build.design), 0)

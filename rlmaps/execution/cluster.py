@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import rlmaps
 from rlmaps.errors import RlmapsError, needs_extra
 from rlmaps.execution import hardware
-from rlmaps.execution.shipping import SOURCES, packed, run_file
+from rlmaps.execution.shipping import packed
+from rlmaps.execution.user_files import SOURCES, run_file
 
 with needs_extra("dask"):
     import distributed

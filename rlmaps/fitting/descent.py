@@ -43,14 +43,15 @@ class Descent:
         priors: tuple[Prior, ...],
         optimizer: optax.GradientTransformation,
         kinds: Kinds,
+        code: str,
     ) -> None:
         self.likelihood = Likelihood(build, free, kinds, may_replay=True)
-        self._arguments = build, free, priors, optimizer, kinds
+        self._arguments = build, free, priors, optimizer, kinds, code
         self._free, self.stepper = free, Stepper(optimizer, priors)
         scalar, vector = np.zeros(()), np.zeros(len(free))
         matrix = np.zeros((len(free), len(free)))
         goal = Goal(scalar, scalar, np.zeros(len(build.names)), vector, vector, vector, vector)
-        best = Best(vector, scalar, scalar, scalar, vector, matrix)
+        best = Best(vector, scalar, scalar, scalar, vector, matrix, vector if priors else None)
         self._blank = Lane(
             goal, best, vector, scalar, scalar, jax.eval_shape(self.stepper.init, goal, vector)
         )

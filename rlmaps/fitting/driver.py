@@ -17,6 +17,7 @@ from rlmaps.data.resident import Fittable
 from rlmaps.data.trials import Units
 from rlmaps.errors import RlmapsError, listing
 from rlmaps.execution import hardware
+from rlmaps.execution.batches import current_code
 from rlmaps.execution.chunks import at_least, jobs_at_once, run_jobs, split_evenly
 from rlmaps.fitting.descent import descent_for
 from rlmaps.fitting.evidence import laplace_evidence
@@ -134,8 +135,9 @@ def plan(space: Space, trials: Fittable, how: Method) -> Search:
     declared = [space.build.declared[name] for name in space.free]
     is_bounded = np.isfinite(ranges.high - ranges.low).all(axis=0)
     optimizer = how.optimizer or _DEFAULT_OPTIMIZER
+    code = current_code(space.build, trials.columns)
     return Search(
-        descent_for(space.build, free, priors, optimizer, kinds_of(trials.columns)),
+        descent_for(space.build, free, priors, optimizer, kinds_of(trials.columns), code),
         trials,
         ranges,
         space.coefficients(np.zeros((count, len(free)))),

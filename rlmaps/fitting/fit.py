@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias, Unpack, cast
+from typing import Any, Unpack, cast
 
 import numpy as np
 import optax
@@ -16,7 +16,6 @@ from rlmaps.core.model import Model, responses_of
 from rlmaps.core.parameter_map import ParameterMap
 from rlmaps.core.space import Constraints, Space
 from rlmaps.data.dataset import Data, Dataset, laid_out, read, trials_for
-from rlmaps.data.files import Source
 from rlmaps.data.options import ReadOptions, TableOptions, as_tuple
 from rlmaps.data.trials import Trials
 from rlmaps.execution.chunks import tell
@@ -25,6 +24,7 @@ from rlmaps.fitting.driver import Estimates, Method, Starts
 from rlmaps.fitting.methods import estimate
 from rlmaps.fitting.starts import default_starts
 from rlmaps.fitting.table import announce, table_of
+from rlmaps.identity import Record, identity_of
 from rlmaps.output import record_of, write_table
 from rlmaps.results import as_text
 
@@ -69,13 +69,11 @@ class Problem:
     constraints: Constraints
 
     @classmethod
-    def of(
-        cls, model: ModelLike, dataset: Dataset, constraints: Constraints, keep_given: bool = False
-    ) -> "Problem":
+    def of(cls, model: ModelLike, dataset: Dataset, constraints: Constraints) -> "Problem":
         found = find_model(model)
         dataset = laid_out(found, dataset)
         trials = trials_for(found, dataset)
-        space = Space(ParameterMap(found, trials.design), constraints, keep_given=keep_given)
+        space = Space(ParameterMap(found, trials.design), constraints, keep_given=True)
         return cls(name_of(model), found, dataset, trials, space, constraints)
 
     @property
@@ -83,7 +81,17 @@ class Problem:
         data = {"data": self.dataset.path, **self.dataset.options}
         return {"model": self.name, **data, **self.constraints}
 
+    @functools.cached_property
+    def identity(self) -> Record:
+        return identity_of(self.space, self.trials)
+
+    def record(self, command: str, options: dict[str, Any]) -> Record:
+        responses = responses_of(self.model)
+        return record_of(command, options, self.trials, responses, self.identity)
+
     def fit(self, how: Method) -> "Fit":
+        # It is taken now, before anything that the model reads can change.
+        _ = self.identity
         result = Fit(self, how, estimate(self.space, self.trials, how, self.dataset.table))
         announce(result.table, self.trials, how.quiet)
         tell([] if result.effects is None else [result.effects.to_string(index=False)], how.quiet)
@@ -135,10 +143,10 @@ class Fit:
     @property
     def record(self) -> dict[str, Any]:
         """How the table was made, and which responses it scores."""
-        return record_of("fit", self.options, self.problem.trials, responses_of(self.problem.model))
+        return self.problem.record("fit", self.options)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the table as CSV, and its record to `<path>.json`."""
+        """Write the table in the format of the suffix, and its record to `<path>.json`."""
         write_table(self.table, path, self.record)
 
     def __repr__(self) -> str:
@@ -146,18 +154,6 @@ class Fit:
 
     def _repr_html_(self) -> str:
         return self.table._repr_html_()
-
-
-Parameters: TypeAlias = Fit | Source
-
-
-def table_in(parameters: Parameters) -> Source:
-    return parameters.table if isinstance(parameters, Fit) else parameters
-
-
-def origin_of(parameters: Any) -> Any:
-    """What a record says of parameters: their path, if they have one."""
-    return parameters if isinstance(parameters, str | os.PathLike | None) else "given"
 
 
 @placed
@@ -190,8 +186,8 @@ def fit(
         formula: when pooling, what each subject is shrunk toward, as in "learning_rate ~ group".
         starts: how many searches run to the end for each subject; 4, or 8 beyond two parameters.
             Or the points to start from, as a list of dicts.
-        fix: values at which to hold parameters.
-        free: parameters to fit although the model fixes them.
+        fix: values at which to hold parameters. Those that a model object has are held too.
+        free: parameters to fit although the model fixes or holds them.
         bounds: (low, high) for parameters.
         priors: for "map", NumPyro distributions or their text, in place of the model's own.
         optimizer: any optax transformation, in place of `fisher_scoring()`.

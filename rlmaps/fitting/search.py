@@ -40,6 +40,7 @@ class Optima(NamedTuple):
     """Each unit's optimum. `slope` turns the search coordinates of `curvature` into its units.
 
     `ends` are those of a scanned parameter's profile interval and of its 99.5% one, or NaN.
+    `by_prior` marks the parameters that nothing but their priors holds in place.
     """
 
     values: PerUnit
@@ -50,6 +51,7 @@ class Optima(NamedTuple):
     slope: PerUnit
     curvature: Float[np.ndarray, "unit free free"]
     ends: Float[np.ndarray, "4 unit free"]
+    by_prior: Bool[np.ndarray, "unit free"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -248,6 +250,8 @@ class Search:
         curvature = rows[:, at.best.information].reshape(*point.shape, point.shape[1])
         if not (self.descent.likelihood.has_information or self.roughly):
             curvature = self._hessian(rows, track, at_low | at_high)
+        has_priors = bool(self.descent.stepper.priors)
+        by_prior = rows[:, at.best.of_data] < 1e-10 if has_priors else np.zeros_like(at_low)
         return Optima(
             multiples * scale,
             np.where(np.isinf(rows[:, at.best.loss]), np.nan, rows[:, at.best.loglik]),
@@ -257,6 +261,7 @@ class Search:
             scale * knee * np.cosh(point),
             curvature,
             np.clip(knee * np.sinh(ends), ranges.low, ranges.high) * scale,
+            by_prior,
         )
 
     def _hessian(self, rows: Rows, track: Track, held: np.ndarray) -> np.ndarray:

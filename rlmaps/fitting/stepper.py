@@ -36,7 +36,10 @@ class Goal(NamedTuple):
 
 
 class Best(NamedTuple):
-    """A lane's best point. `remaining` is what a Newton step from there would gain."""
+    """A lane's best point. `remaining` is what a Newton step from there would gain.
+
+    With priors, `of_data` is the diagonal of the information without them.
+    """
 
     point: Any
     loss: Any
@@ -44,6 +47,7 @@ class Best(NamedTuple):
     remaining: Any
     gradient: Any
     information: Any
+    of_data: Any
 
 
 class Lane(NamedTuple):
@@ -86,7 +90,11 @@ class Stepper:
             )
         loss = jnp.where(jnp.isfinite(loss + remaining), loss, jnp.inf)
         improved = fresh | (loss < lane.best.loss)
-        here = Best(lane.point, loss, -found.loss, remaining, gradient, information)
+        of_data = None
+        if self.priors:
+            slope = goal.scale * goal.knee * jnp.cosh(lane.point)
+            of_data = jnp.sum(found.information * jnp.eye(slope.size), axis=0) * slope**2
+        here = Best(lane.point, loss, -found.loss, remaining, gradient, information, of_data)
         best = select(improved, here, lane.best)
 
         state = select(fresh, self.init(goal, lane.point), lane.optimizer)

@@ -30,7 +30,7 @@ def standard_errors(optima: Optima, ranges: Ranges) -> tuple[PerUnit, Marks]:
     widest = np.where(np.isinf(width), np.maximum(10 * typical, np.abs(optima.values)), width)
     at_bound = optima.at_low | optima.at_high
     # On a bound the slope holds an estimate in place, unless the likelihood is all but flat.
-    unidentified = (errors > widest) & ~(at_bound & (errors < 1e3 * widest))
+    unidentified = (errors > widest) & ~(at_bound & (errors < 1e3 * widest)) | optima.by_prior
     return np.where(unidentified | at_bound, np.nan, errors), unidentified
 
 

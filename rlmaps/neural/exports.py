@@ -1,7 +1,10 @@
 """Regressors in the formats that imaging programs read."""
 
+import contextlib
+import io
 import json
 import re
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rlmaps.data.writing import write_csv
 from rlmaps.errors import DataError, needs_extra
 
 _ENTITIES = {"subject": "sub", "session": "ses", "run": "run"}
@@ -19,40 +23,57 @@ def export(table: pd.DataFrame, names: Sequence[str], record: dict[str, Any]) ->
     options, keys = record["options"], [key for key in _ENTITIES if key in table]
     task = _label(options.get("task", "learning"))
     plain = {name: re.sub(r"\W", "_", name, flags=re.ASCII) for name in names}
-    files, seen = {f"bids/task-{task}_events.json": _sidecar(plain, record)}, set()
-    for labels, rows in table.groupby(keys, sort=False):
-        parts = [
-            f"{_ENTITIES[key]}-{_label(str(x).removeprefix(_ENTITIES[key] + '-'))}"
-            for key, x in zip(keys, labels, strict=True)
-        ]
+    files, seen = {f"bids/task-{task}_events.json": _sidecar(plain, record)}, dict[str, Any]()
+    table = table.rename(columns=plain)
+    kinds = _long(table, list(plain.values()))["trial_type"].unique()
+    for labels, rows in table.assign(**_bids_labels(table, keys)).groupby(
+        [f"_{key}" for key in keys], sort=False
+    ):
+        parts = [f"{_ENTITIES[key]}-{label}" for key, label in zip(keys, labels, strict=True)]
         place = [part for part in parts if not part.startswith("run-")]
         stem = "_".join([*place, f"task-{task}", *parts[len(place) :]])
-        if stem.casefold() in seen:
+        if stem.casefold() in seen or len(rows[keys].drop_duplicates()) > 1:
             raise DataError(
                 f"Two runs would both be saved as {stem}: BIDS labels have only letters and "
                 "digits. Rename one."
             )
-        seen.add(stem.casefold())
-        events = _long(rows.rename(columns=plain), list(plain.values()))
+        seen[stem.casefold()] = [stem, *rows[keys].iloc[0]]
+        events = _long(rows, list(plain.values()))
         files[f"bids/{'/'.join(place)}/func/{stem}_events.tsv"] = events.to_csv(
             sep="\t", index=False
         ).encode()
-        for kind, own in events.groupby("trial_type"):
-            files[f"fsl/{stem}_{kind}.txt"] = (
-                own[["onset", "duration", "modulation"]]
-                .to_csv(sep="\t", index=False, header=False)
-                .encode()
-            )
+        for kind in kinds:
+            own = events.loc[events["trial_type"] == kind, ["onset", "duration", "modulation"]]
+            # FSL needs every file in every run, and takes this row for no events.
+            text = own.to_csv(sep="\t", index=False, header=False) or "0\t0\t0\n"
+            files[f"fsl/{stem}_{kind}.txt"] = text.encode()
         if "tr" in options:
             files[f"design/{stem}_design.tsv"] = (
                 _design(events, options["tr"], options["scans"], stem)
                 .to_csv(sep="\t", index_label="time")
                 .encode()
             )
-    return files
+    with io.BytesIO() as index:
+        write_csv(pd.DataFrame(seen.values(), columns=["name", *keys]), index)
+        return files | {"runs.csv": index.getvalue()}
 
 
-def _label(text: str) -> str:
+def _bids_labels(table: pd.DataFrame, keys: list[str]) -> dict[str, pd.Series]:
+    """A run must be a number, so those named by words are counted in the order that they came."""
+    labels = {
+        f"_{key}": table[key].map({x: _label(x, _ENTITIES[key]) for x in table[key].unique()})
+        for key in keys
+    }
+    if "run" in keys and not labels["_run"].str.isdigit().all():
+        runs = table.groupby(keys[:-1], sort=False)["run"]
+        labels["_run"] = runs.transform(lambda own: pd.factorize(own)[0] + 1).astype(str)
+    return labels
+
+
+def _label(label: Any, entity: str = "task") -> str:
+    """Letters and digits, by which 1.0 is 1 and 1.5 is 1p5, and neither 10 or 15."""
+    text = re.sub(r"^([0-9]+)\.0$", r"\1", str(label).removeprefix(f"{entity}-"))
+    text = unicodedata.normalize("NFKD", re.sub(r"(?<=[0-9])\.(?=[0-9])", "p", text))
     return re.sub(r"[^0-9A-Za-z]", "", text) or "x"
 
 
@@ -90,7 +111,8 @@ def _design(events: pd.DataFrame, tr: float, scans: int, stem: str) -> pd.DataFr
             f"{stem} has an onset at {events['onset'].max():g} s, after its last scan. Are the "
             "onsets in seconds?"
         )
-    with warnings.catch_warnings():
+    # nilearn prints that it found the modulations, where a result may be going.
+    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         # Impulses have no duration, on purpose.
         warnings.filterwarnings("ignore", ".*null duration")
         return make_first_level_design_matrix(tr * np.arange(scans), events)

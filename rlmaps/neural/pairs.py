@@ -11,8 +11,7 @@ from jaxtyping import Float
 from rlmaps.core.model import Role
 from rlmaps.core.steps import Design, features_of
 from rlmaps.data import roles
-from rlmaps.data.dataset import Data, read
-from rlmaps.data.options import Reading
+from rlmaps.data.dataset import Data, read, with_options
 from rlmaps.data.ordering import identify
 from rlmaps.errors import DataError
 
@@ -26,7 +25,9 @@ def read_trials(
     """The table's own rows, in its own order, with the names of the signals among its columns."""
     table = read(data).table
     wanted = [Role("stimulus"), Role("reward", optional=True), Role("onset", optional=not timed)]
-    found = roles.assign(table, Reading.of({"columns": {"trial": None, **(columns or {})}}), wanted)
+    found = roles.assign(
+        with_options(table, {"columns": {"trial": None, **(columns or {})}}), wanted
+    )
     frame = pd.DataFrame(index=range(len(table)))
     for role in (role for role in ("subject", "session", "run", "stimulus") if role in found):
         codes, labels = identify(table, found[role])

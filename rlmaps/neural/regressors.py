@@ -13,10 +13,10 @@ from rlmaps.analysis import candidates
 from rlmaps.analysis.candidates import Models
 from rlmaps.core.scans import step_latents
 from rlmaps.core.space import Space
-from rlmaps.data import roles
+from rlmaps.data import bids, roles
 from rlmaps.data.dataset import Data
 from rlmaps.data.frames import one_column_each
-from rlmaps.data.options import Reading, as_tuple
+from rlmaps.data.options import as_tuple
 from rlmaps.data.ordering import identities
 from rlmaps.data.trees import is_posterior
 from rlmaps.errors import DataError, RlmapsError, unknown
@@ -24,7 +24,8 @@ from rlmaps.execution.batches import Coefficients, idle_parameters, over_steps
 from rlmaps.execution.chunks import tell
 from rlmaps.execution.hardware import placed
 from rlmaps.fitting.driver import Method
-from rlmaps.fitting.fit import FitOptions, Parameters, Problem, origin_of, split_options
+from rlmaps.fitting.fit import FitOptions, Problem, split_options
+from rlmaps.fitting.reuse import Parameters, origin_of
 from rlmaps.neural.exports import export
 from rlmaps.output import record_of
 from rlmaps.replay import coefficients_for
@@ -72,7 +73,7 @@ def regressors(
         raise RlmapsError("A design matrix needs both --tr and --scans, above 0.")
     names = tuple(dict.fromkeys(as_tuple(latents)))
     problems = candidates.problems_for(
-        candidates.named(models), data, constraints, reading, how.quiet
+        candidates.named(models), data, constraints, reading, how.quiet, parameters
     )
     events = _events(problems[0], onset, duration)
     run = events.groupby(list(events.columns[:-2]), sort=False).ngroup().to_numpy()
@@ -122,6 +123,8 @@ def regressors(
         "centre": centre,
     }
     origin["parameters"] = origin_of(parameters)
+    if (path := problems[0].dataset.path) and not origin.get("task"):
+        origin["task"] = bids.files_of(path, None)[1] or bids.entities(path.name).get("task")
     record = record_of("regressors", origin | {"tr": tr, "scans": scans}, problems[0].trials)
     return Result(tables, record, text, files=export(table, list(values), record))
 
@@ -129,7 +132,7 @@ def regressors(
 def _events(problem: Problem, onset: str, duration: float | None) -> pd.DataFrame:
     """Each step's subject, session and run, and its timing."""
     table = steps_table(problem)
-    columns = roles.assign(table, Reading.of(problem.dataset.options), [])
+    columns = roles.assign(table, [])
     events: dict[str, Any] = {
         "subject": problem.trials.per_step(problem.trials.labels.iloc[:, 0].to_numpy())
     }

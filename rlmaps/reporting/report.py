@@ -18,9 +18,10 @@ from rlmaps.analysis.predictive_density import compare_posteriors
 from rlmaps.analysis.recovery import from_fits, run_recovery
 from rlmaps.bayes.cohorts import estimates_of
 from rlmaps.bayes.posterior import Effort, Posterior
-from rlmaps.bayes.sample import restore
-from rlmaps.catalogue import TaskLike
+from rlmaps.bayes.restoring import restore
+from rlmaps.catalogue import ModelLike, TaskLike
 from rlmaps.data.dataset import Data, read
+from rlmaps.data.options import as_tuple
 from rlmaps.data.trees import is_posterior, load_tree, record_in
 from rlmaps.errors import DataError, RlmapsError
 from rlmaps.execution.chunks import at_least, tell
@@ -69,6 +70,7 @@ def report(
     evidence: str | None = None,
     cross_validate: str | None = None,
     folds: int | None = None,
+    model: candidates.Models = (),
     simulate_in: TaskLike | None = None,
     settings: Mapping[str, Any] | None = None,
     **options: Unpack[FitOptions],
@@ -90,8 +92,12 @@ def report(
         if len(posteriors) < len(given) or any(constraints.values()):
             raise RlmapsError("Name models or else posteriors, which bring their own parameters.")
         trees = [load_tree(each) for each in posteriors]
-        known, fits = _from_posteriors(posteriors, trees, read(data, **reading), how)
+        known, fits = _from_posteriors(
+            posteriors, trees, as_tuple(model), read(data, **reading), how
+        )
         problems = [problem for problem, _ in known]
+    elif model:
+        raise RlmapsError("--model goes with posteriors. Name models after the table.")
     else:
         problems = candidates.problems_for(
             candidates.named(models), data, constraints, reading, how.quiet
@@ -157,13 +163,17 @@ def report(
 
 
 def _from_posteriors(
-    posteriors: Sequence[Any], trees: Sequence[Any], data: Data, how: Method
+    posteriors: Sequence[Any],
+    trees: Sequence[Any],
+    models: Sequence[ModelLike],
+    data: Data,
+    how: Method,
 ) -> tuple[list[tuple[Problem, Posterior]], list[Fit]]:
     """Each posterior with its trials, and as a fit of its subjects' means."""
     known, fits = [], list[Fit]()
     names = candidates.told_apart([record_in(x)["options"]["model"] for x in trees], posteriors)
     for name, tree in zip(names, trees, strict=True):
-        problem, posterior = restore(tree, data=data)
+        problem, posterior = restore(tree, models, data)
         problem = dataclasses.replace(problem, name=name)
         estimates = Estimates.blank(len(problem.trials.labels), len(problem.space.free))
         estimates.put(

@@ -19,7 +19,7 @@ from jaxtyping import Array, Float, Int
 from rlmaps.builtin.tasks.tabular import Tabular
 from rlmaps.core import rollout
 from rlmaps.core.model import Model, State
-from rlmaps.core.parameter_map import ParameterMap, fingerprint
+from rlmaps.core.parameter_map import ParameterMap, fingerprint, is_built_in
 from rlmaps.core.rollout import Episode
 from rlmaps.core.task import Task
 from rlmaps.execution import hardware
@@ -79,7 +79,11 @@ class Agents(eqx.Module):
     def of(cls, build: ParameterMap, task: Task, observe: Observer = _all_columns) -> "Agents":
         # The program for a task from tables depends on the numbers in them.
         arrays, others = eqx.partition(task, not isinstance(task, Tabular) and eqx.is_array)
-        return cls(arrays, build, _Settings(others, fingerprint(others)), observe)
+        agents = cls(arrays, build, _Settings(others, key := fingerprint(others)), observe)
+        if is_built_in([build.model, task]):
+            return agents
+        code = build.code_of((key, observe), Agents._first_step, agents, agents._lane())
+        return cls(arrays, build, _Settings(others, (key, code)), observe)
 
     @property
     def task(self) -> Task:
@@ -137,10 +141,15 @@ class Agents(eqx.Module):
         task = self.task.for_subject(lane.schedule)
         return rollout.begin(model, task, key)
 
+    def _first_step(self, lane: Lanes) -> tuple[Episode, Any]:
+        return self._step_with_keys(lane, self._begin(lane))
+
     def _step(self, lane: Lanes, episode: Episode) -> tuple[Episode, Any]:
+        return self._step_with_keys(lane, _with_keys(episode, self._kinds()))
+
+    def _step_with_keys(self, lane: Lanes, episode: Episode) -> tuple[Episode, Any]:
         model = self.build(lane.coefficients)
         task = self.task.for_subject(lane.schedule)
-        episode = _with_keys(episode, self._kinds())
         after, columns, state = rollout.advance(model, task, episode, lane.trials)
         return _without_keys(after), self.observe(model, state, columns, episode.trials)
 

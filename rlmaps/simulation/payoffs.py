@@ -8,8 +8,8 @@ from jaxtyping import Float, Int
 
 from rlmaps.builtin.tasks.schedule import per_action_columns, stated_payoffs
 from rlmaps.core.model import Role
+from rlmaps.data.dataset import with_options
 from rlmaps.data.encoding import Encoder
-from rlmaps.data.options import Reading, is_none
 from rlmaps.data.table import Codes, Table
 from rlmaps.errors import DataError
 from rlmaps.fitting.fit import Problem
@@ -54,16 +54,13 @@ def recorded_payoffs(problem: Problem) -> Stated | None:
     """The payoffs if the table has them, per action or as the reward of the other action."""
     table = steps_table(problem)
     trials = problem.trials
-    reading = Reading.of(problem.dataset.options)
     per_action, actions = per_action_columns(table), trials.design.actions
     by_label = {str(label): columns for label, columns in per_action.items()}
     if all(str(action) in by_label for action in actions):
         return Stated(*stated_payoffs(table, {action: by_label[str(action)] for action in actions}))
-    named = reading.columns.get("unchosen_reward", "unchosen_reward")
-    if is_none(named) or len(actions) != 2 or not table.matching([named]):
+    if (column := table.column_for("unchosen_reward")) is None or len(actions) != 2:
         return None
-    column = table.find(named, "--column")
-    other = table.numbers(column, reading.missing.get(column, ()))
+    other = table.numbers(column)
     table.refuse(
         np.isnan(other) & trials.mark("teaches"),
         f"'{column}' is empty, so the payoffs are unknown.",
@@ -112,8 +109,7 @@ def best_actions(problem: Problem) -> Codes | None:
     """The better action on each step, from a `best` column of actions or from stated chances."""
     table, actions = steps_table(problem), problem.trials.design.actions
     for column in table.matching(["best"])[:1]:
-        reading = dataclasses.replace(Reading.of(problem.dataset.options), actions=(), missing={})
-        encoder = Encoder(table, {"best": column}, reading)
+        encoder = Encoder(with_options(table, {"recode": table.reading.recode}), {"best": column})
         try:
             encoder.encode([Role("best", labels=actions)])
         except DataError:

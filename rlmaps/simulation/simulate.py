@@ -17,7 +17,7 @@ from rlmaps.data.parameter_table import TRUE
 from rlmaps.execution.batches import Coefficients
 from rlmaps.execution.chunks import at_least
 from rlmaps.execution.hardware import placed
-from rlmaps.fitting.fit import Parameters, table_in
+from rlmaps.fitting.reuse import Parameters, table_in
 from rlmaps.output import record_of
 from rlmaps.simulation.agents import Agents, Lanes
 from rlmaps.simulation.in_task import design_for, simulate_steps
@@ -63,7 +63,7 @@ def simulate(
     constraints = Constraints(fix=fix, free=free, bounds=bounds)
     space = Space(ParameterMap(learner, design), constraints, keep_given=True)
     trials = at_least(1, world.default_trials() if trials is None else trials, "trials")
-    source = None if parameters is None else table_in(parameters)
+    source = None if parameters is None else table_in(parameters, learner)
     labels, coefficients, schedules = population(
         space, world, source, subjects, trials, at_least(0, seed, "seed")
     )

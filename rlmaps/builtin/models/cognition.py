@@ -12,7 +12,7 @@ from rlmaps.core.model import Model, Role
 from rlmaps.core.parameters import Scalar, parameter, per_reward
 from rlmaps.core.responses import Choice
 from rlmaps.core.steps import Design, Step
-from rlmaps.errors import DataError, listing
+from rlmaps.errors import DataError, listing, option
 
 if TYPE_CHECKING:
     from rlmaps.data.table import Table
@@ -23,7 +23,8 @@ State = tuple[Array, ...]
 
 class GoNoGo(Model):
     """After Guitart-Masip et al. (2012). Q(s, a) learns the chosen action's reward, and V(s) the
-    stimulus's, both at learning_rate. The choices are 0 and 1, or nogo and go.
+    stimulus's, both at learning_rate. The choices are 0 and 1, or nogo and go, or one key and
+    empty cells.
 
     logit(go) = inverse_temperature * (Q(s, go) - Q(s, nogo)) + go_bias + pavlovian_bias * V(s)
     """
@@ -36,7 +37,7 @@ class GoNoGo(Model):
     )
 
     cues = (Role("stimulus", synonyms=("cue",)),)
-    response = Role("choice", synonyms=("keyPressed",))
+    response = Role("choice", synonyms=("keyPressed",), blank="nogo")
     keeps_values = True
 
     def init(self, design: Design, key: PRNGKeyArray | None) -> State:
@@ -67,10 +68,13 @@ class GoNoGo(Model):
 
 def _is_go(design: Design) -> np.ndarray:
     labels = [str(action).casefold() for action in design.actions]
+    withholds = np.isin(labels, ("nogo", "no-go", "no go"))
+    if len(labels) == 2 and withholds.sum() == 1:
+        return ~withholds
     if len(labels) != 2 or not ("go" in labels or set(labels) in ({"0", "1"}, {"false", "true"})):
         raise DataError(
-            f"The choices must be 0 and 1, or nogo and go, not {listing(design.actions)}. Use "
-            "--recode."
+            f"The choices must be 0 and 1, or nogo and go, not {listing(design.actions)}. Say "
+            f"which is go, as in {option('recode', f'{design.actions[-1]}=go')} for the last."
         )
     return np.isin(labels, ("go", "1", "true"))
 
@@ -87,7 +91,7 @@ class Selection(ValueLearner):
     outcomes_may_lack = True
 
     def tabulate(self, table: "Table") -> "Table":
-        if table.matching(["available"]) or not table.matching(["type"]):
+        if table.matching(["available"]) or table.reading.offered or not table.matching(["type"]):
             return table
         column = table.find("choice", "A table with a type")
         pair = table.numbers(table.find("type", "The model"))

@@ -1,7 +1,8 @@
 """Learners whose trials have several steps."""
 
+import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,13 +13,18 @@ from rlmaps.core.model import Model, Role
 from rlmaps.core.parameters import Scalar, parameter
 from rlmaps.core.responses import Choice
 from rlmaps.core.steps import Design, Step
-from rlmaps.errors import DataError
+from rlmaps.data.cells import natural_key
+from rlmaps.errors import DataError, listing, option
 
 if TYPE_CHECKING:
     from rlmaps.data.table import Table
     from rlmaps.data.trials import Trials
 
 Row = Float[Array, " action"]
+
+_SECOND_STATES = ("state2", "level2_state", "stage2_state", "state")
+# With common transitions on 70% of trials, chance gives either in under 1 of 1,000 subjects.
+_MANY_VISITS, _CLEAR_LEAD = 20, 9
 
 
 class Stages(NamedTuple):
@@ -32,7 +38,8 @@ class Stages(NamedTuple):
 
 class TwoStep(Model):
     """The hybrid of Daw et al. (2011). State 1 leads by its first action to state 2, and by its
-    second to state 3, each with probability common. With a and b the two choices of a trial:
+    second to state 3, each with probability common; or the other way round for a subject whose
+    trials show that, or where a column `crossed` says so. With a and b the two choices of a trial:
 
     Q1(a) += first_rate * (Q2(b) - Q1(a) + eligibility * (reward - Q2(b)))
     Q2(b) += second_rate * (reward - Q2(b))
@@ -40,7 +47,8 @@ class TwoStep(Model):
     The first choice is a softmax of first_inverse_temperature * (w * planned + (1 - w) * Q1), plus
     perseveration for the last one. There w is model_based_weight, and planned is the expected best
     Q2. The second is a softmax of second_inverse_temperature * Q2. A table may instead have a row
-    for each trial, with level1_choice (1-2), level2_choice (1-4) and reward.
+    for each trial, with level1_choice (1-2), level2_choice (1-4, or 1-2 beside a second_state) and
+    reward.
     """
 
     first_rate: Scalar = parameter(0, 1, typical=(0.2, 0.8))
@@ -52,7 +60,7 @@ class TwoStep(Model):
     perseveration: Scalar = parameter(-10, 10, typical=(0, 1.2), prior="Normal(0, 2)")
     common: Scalar = parameter(0, 1, fixed=0.7)
 
-    cues = ("step", Role("state", labels=("1", "2", "3")))
+    cues = ("step", Role("state", labels=("1", "2", "3")), Role("crossed", optional=True))
 
     def init(self, design: Design, key: PRNGKeyArray | None) -> Stages:
         if design.n_actions != 2:
@@ -61,7 +69,10 @@ class TwoStep(Model):
 
     def _values(self, stages: Stages, step: Step) -> Row:
         best = jnp.maximum(stages.second[:, 0], stages.second[:, 1])
-        planned = self.common * best + (1 - self.common) * best[::-1]
+        straight = self.common
+        if "crossed" in step.columns:
+            straight = jnp.where(step.crossed, jnp.minimum(straight, 1 - straight), straight)
+        planned = straight * best + (1 - straight) * best[::-1]
         first = stages.first + self.model_based_weight * (planned - stages.first)
         return jnp.where(step.state == 0, first, self._second(stages, step))
 
@@ -104,35 +115,91 @@ class TwoStep(Model):
         }
 
     def tabulate(self, table: "Table") -> "Table":
-        if not table.matching(["level1_choice"]) or table.matching(["state"]):
+        if not table.reading.infers:
+            table = table.assign({"crossed": 0})
+        if not table.matching(["level1_choice"]) or all(
+            table.matching([name]) for name in ("step", "state")
+        ):
             return table
-        names = [
-            table.find(name, "The two-step model")
-            for name in ("level1_choice", "level2_choice", "reward")
-        ]
-        first, second, reward = map(table.numbers, names)
-        table.refuse(
-            ~np.isin(np.nan_to_num(first, nan=1), (1, 2))
-            | ~np.isin(np.nan_to_num(second, nan=1), (1, 2, 3, 4)),
-            "level1_choice must be 1 or 2, and level2_choice 1 to 4. Leave a miss empty.",
-        )
+        first, second = (table.find(f"level{n}_choice", "The two-step model") for n in (1, 2))
+        reward = table.column_for("reward") or table.find("reward", "The two-step model")
+        state = table.column_for("second_state", _SECOND_STATES) if table.reading.infers else None
+        if state is None:
+            reached, taken = np.divmod(_places(table, second, 4), 2)
+        else:
+            reached, taken = _places(table, state, 2, first=2), np.full(len(table), np.nan)
+            for rows in (reached == 0, reached == 1):
+                taken[rows] = _places(table.only(rows), second, 2)
+            table.refuse(
+                np.isnan(reached) & (table.coded(second)[0] >= 0),
+                f"'{state}' is empty beside a second choice. Fill it in.",
+            )
         ones = np.ones(len(table))
         halves = {
             "step": (ones, 2 * ones),
-            "state": (ones, np.ceil(second / 2) + 1),
-            "choice": (first, 2 - second % 2),
-            names[2]: (0 * ones, reward),
+            table.column_for("state") or "state": (ones, reached + 2),
+            "choice": (_places(table, first, 2) + 1, taken + 1),
+            reward: (0 * ones, table.numbers(reward)),
         }
         return table.repeat(2).assign(
             {name: np.column_stack(pair).ravel() for name, pair in halves.items()}
         )
 
     def prepare(self, trials: "Trials") -> "Trials":
-        fits = (trials.columns["step"] == 1) == (trials.columns["state"] == 0)
+        state, responded = trials.columns["state"], trials.mark("responded")
         trials.require(
-            fits | ~trials.mark("responded"), "step 1 is in state 1, and step 2 in state 2 or 3."
+            ((trials.columns["step"] == 1) == (state == 0)) | ~responded,
+            "step 1 is in state 1, and step 2 in state 2 or 3.",
         )
-        return trials
+        if "crossed" in trials.columns:
+            return _with_mapping(trials, trials.columns["crossed"] != 0)
+        is_second = (state > 0) & responded
+        visits = np.array([trials.per_unit(1 * (is_second & (state == x))) for x in (1, 2)])
+        trials = trials.refusing(
+            trials.per_step((visits.min(axis=0) == 0) & (visits.max(axis=0) >= _MANY_VISITS)),
+            "one second state never occurs. If level2_choice is 1 or 2 in both, name the state "
+            "with --column second_state=NAME",
+        )
+        follows = is_second & np.roll(responded & (state == 0), 1) & ~trials.new_run
+        votes = follows * np.where(np.roll(trials.columns["choice"], 1) == state - 1, -1, 1)
+        return _with_mapping(trials, _is_crossed(trials, votes))
+
+
+def _places(table: "Table", column: Any, count: int, first: int = 1) -> np.ndarray:
+    """Each row's place among the column's `count` labels, from 0; or NaN."""
+    codes, labels = table.coded(column)
+    numberings = ([start + i for i in range(count)] for start in (first, 1, 0))
+    order = next((x for x in numberings if set(labels) <= set(x)), sorted(labels, key=natural_key))
+    if len(order) > count or (count > 2 and order[-1] not in (count - 1, count)):
+        rarest = labels[np.bincount(codes[codes >= 0]).argmin()]
+        raise DataError(
+            f"'{column}' must be 1 to {count}, but has {listing(order)}. Use --recode, or say "
+            f"{option('missing', f'{column}={rarest}')} if that one is a miss."
+        )
+    return np.array([*map(order.index, labels), np.nan])[codes]
+
+
+def _is_crossed(trials: "Trials", votes: np.ndarray) -> np.ndarray:
+    """A subject's commoner mapping, but for a run that clearly has the other. The first breaks a
+    tie, so that the labels never do."""
+    runs, subject = trials.runs, trials.per_step(trials.subjects[0])
+    voting = np.flatnonzero(votes)
+    totals = np.bincount(subject, 2 * votes).astype(int)
+    voters, firsts = np.unique(subject[voting], return_index=True)
+    totals[voters] += votes[voting[firsts]]
+    own = np.bincount(runs, votes)[runs]
+    return np.where(np.abs(own) >= _CLEAR_LEAD, own, totals[subject]) > 0
+
+
+def _with_mapping(trials: "Trials", crossed: np.ndarray) -> "Trials":
+    columns = {name: x for name, x in trials.columns.items() if name != "crossed"}
+    if not crossed.any():
+        return dataclasses.replace(trials, columns=columns)
+    labels = trials.labels.iloc[trials.per_unit(1 * crossed) > 0, 0].unique()
+    told = f"Mapping:  the first action commonly leads to state 3 for {listing(labels, 5)}"
+    return dataclasses.replace(
+        trials, columns=columns | {"crossed": crossed}, understood=(*trials.understood, told)
+    )
 
 
 class ModelFree(TwoStep):

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # Contaminants' times are exponential, so that no press is too fast or too slow for them.
 CONTAMINANT_SECONDS = 2.0
 _EARLIEST = 1e-4
+_NODES, _REACH = 25, 7.0
 
 
 def wiener_density(time: Array, drift: Array, start: Array) -> Array:
@@ -58,6 +59,14 @@ class Accumulation(TimedChoice):
     @abc.abstractmethod
     def decide(self, key: PRNGKeyArray) -> tuple[Array, Array]: ...
 
+    @abc.abstractmethod
+    def probability(self, choice: Array) -> Array:
+        """That the decision falls on this choice, at whatever time."""
+
+    def log_prob_untimed(self, choice: Array) -> Scalar:
+        stray, share = self._at_random.probabilities[choice], self.part.contaminant
+        return jnp.log((1 - share) * self.probability(choice) + share * stray)
+
     @property
     def _at_random(self) -> Choice:
         return Choice(jnp.zeros_like(self.choice.weights), available=self.choice.available)
@@ -88,10 +97,24 @@ class Accumulation(TimedChoice):
 
 
 class _Diffusing(Accumulation):
-    def density(self, choice: Array, time: Array) -> Array:
-        logits, area, start = self.choice.logits, self.part.boundary**2, self.part.starting_point
+    def _away_from(self, choice: Array) -> tuple[Array, Array]:
+        """The drift and the start, with this choice's bound at 0."""
+        logits, start = self.choice.logits, self.part.starting_point
         drift = jnp.where(choice == 1, -1, 1) * (logits[1] - logits[0])
-        return wiener_density(time / area, drift, jnp.where(choice == 1, 1 - start, start)) / area
+        return drift, jnp.where(choice == 1, 1 - start, start)
+
+    def density(self, choice: Array, time: Array) -> Array:
+        area = self.part.boundary**2
+        return wiener_density(time / area, *self._away_from(choice)) / area
+
+    def probability(self, choice: Array) -> Array:
+        drift, start = self._away_from(choice)
+        # Without drift the closed form is 0 / 0, so its series takes over.
+        is_small = jnp.abs(drift) < 1e-5
+        steep = -2 * jnp.where(is_small, 1, jnp.abs(drift))
+        found = jnp.expm1(steep * (1 - start)) / jnp.expm1(steep)
+        found *= jnp.exp(-2 * jnp.maximum(drift, 0) * start)
+        return jnp.where(is_small, (1 - start) * (1 - drift * start), found)
 
     def decide(self, key: PRNGKeyArray) -> tuple[Array, Array]:
         """By inverting the distribution on a grid that is even in log time."""
@@ -118,6 +141,15 @@ class _Racing(Accumulation):
         waits = jnp.where(self._at_random.probabilities > 0, jnp.maximum(waits, 0), 1)
         return jnp.prod(jnp.where(jnp.arange(drifts.size) == choice, arrives, waits))
 
+    def probability(self, choice: Array) -> Array:
+        """By the trapezoid rule in log time, around the time that the fastest action needs."""
+        bound, fastest = self.part.threshold, self._drifts.max()
+        usual = jax.lax.stop_gradient(bound**2 / (1 + bound * fastest))
+        spread = jax.lax.stop_gradient(jax.lax.rsqrt(1 + bound * fastest))
+        times = usual * jnp.exp(spread * np.linspace(-_REACH, _REACH, _NODES))
+        masses = jax.vmap(self.density, (None, 0))(choice, times) * times
+        return masses.sum() * spread * 2 * _REACH / (_NODES - 1)
+
     def decide(self, key: PRNGKeyArray) -> tuple[Array, Array]:
         """Inverse Gaussian times (Michael et al. 1976), in a form that stays accurate for slow
         drifts."""
@@ -136,7 +168,8 @@ class _Racing(Accumulation):
 
 class Timing(Part):
     """rt, in seconds, is non_decision_time plus the time to decide. A share `contaminant` of the
-    presses is random instead, at an exponential time with a mean of 2 s.
+    presses is random instead, at an exponential time with a mean of 2 s. An action that never
+    has an rt, such as no-go, is scored by its probability.
     """
 
     non_decision_time: Scalar = parameter(0, 3, typical=(0.15, 0.4), search=(0.05, 0.5))
@@ -147,15 +180,15 @@ class Timing(Part):
     excludes = ("Diffusion", "Race", "Lapse")
 
     def prepare(self, trials: "Trials") -> "Trials":
-        times = trials.columns["rt"][trials.mark("scored")]
+        times = trials.columns["rt"][trials.timed]
         if len(times) and np.median(times) > 30:
             raise DataError(
                 "Reaction times must be in seconds here, but their median is "
-                f"{np.median(times):g}. Divide them by 1000."
+                f"{np.median(times):g}. Say --derive rt=rt/1000 if they are milliseconds."
             )
         trials.require(
             ~trials.mark("scored") | (trials.columns["rt"] < 150),
-            "rt is over 150 s. Leave such trials out with --unscored.",
+            'rt is over 150 s. Say --unscored "rt >= 150" to leave such trials out.',
         )
         return trials
 

@@ -14,11 +14,14 @@ from rlmaps.core.model import Role
 from rlmaps.core.steps import Design, Step
 from rlmaps.core.task import Columns, Task
 from rlmaps.data import ordering, roles
-from rlmaps.data.dataset import read, select_rows
+from rlmaps.data.cells import as_number
+from rlmaps.data.dataset import read, select_rows, with_options
 from rlmaps.data.encoding import Encoder
 from rlmaps.data.files import Source
-from rlmaps.data.options import Reading, TableOptions
-from rlmaps.data.table import Table, as_number
+from rlmaps.data.layouts import with_derived
+from rlmaps.data.options import TableOptions
+from rlmaps.data.synonyms import names_for
+from rlmaps.data.table import Table
 from rlmaps.errors import DataError
 
 _CUES = [Role(name, optional=True) for name in ("stimulus", "available")]
@@ -74,21 +77,21 @@ class Schedule(Task):
 
 
 def read_schedule(source: Source, options: TableOptions) -> Schedule:
-    reading = Reading.of(options)
-    table = select_rows(read(source, **options).table, reading)
-    per_action = per_action_columns(table)
-    if not table.matching(["subject", *roles.SYNONYMS["subject"]]):
-        reading = dataclasses.replace(reading, columns={"subject": None, **reading.columns})
-    if per_action:
-        reading = dataclasses.replace(reading, actions=tuple(per_action))
+    source_table, given = read(source, **options).table, TableOptions(**options)
+    if not source_table.matching(names_for("subject")):
+        given["columns"] = {"subject": None, **options.get("columns", {})}
+    if per_action := per_action_columns(with_derived(with_options(source_table, options))):
+        given["actions"] = tuple(per_action)
+    table = select_rows(with_derived(with_options(source_table, given)))
     wanted = _CUES if per_action else _CUES + _RECORDED
-    columns = roles.assign(table, reading, wanted)
-    encoder = Encoder(table, columns, reading)
+    columns = roles.assign(table, wanted)
+    encoder = Encoder(table, columns)
     encoder.encode(wanted)
+    encoder.refuse_unused_options(reads_stimuli=True)
     rewards, chances = (
         stated_payoffs(table, per_action) if per_action else _recorded_payoffs(encoder)
     )
-    order = ordering.arrange(table, columns, reading, carries=False)
+    order = ordering.arrange(table, columns, carries=False)
     if "stimulus" in columns:
         table.refuse(encoder.absent["stimulus"], f"'{columns['stimulus']}' is empty. Fill it in.")
     cues = {
@@ -100,7 +103,9 @@ def read_schedule(source: Source, options: TableOptions) -> Schedule:
         resets = np.cumsum(order.reset)
         cues["session"] = resets - np.repeat(resets[order.starts[:-1]], np.diff(order.starts)) + 1
     names = (
-        order.labels.astype(str).agg(" ".join, axis=1) if reading.by else order.labels.iloc[:, 0]
+        order.labels.astype(str).agg(" ".join, axis=1)
+        if table.reading.by
+        else order.labels.iloc[:, 0]
     )
     arrays: list[Any] = [
         cues,
