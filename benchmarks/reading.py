@@ -46,9 +46,8 @@ def reading(folder: Path, targets: Targets) -> None:
         write(folder / "big.csv", rows // 200)
         for reader in ("pandas", "rlmaps"):
             command = [sys.executable, "-c", _MEASURE, folder / "big.csv", reader]
-            found[rows, reader] = seconds, memory = [
-                *map(float, subprocess.check_output(command).split())
-            ]
+            runs = ([*map(float, subprocess.check_output(command).split())] for _ in range(3))
+            found[rows, reader] = seconds, memory = min(runs)
             print(f"| {rows:,} | {reader} | {seconds:.2f} | {memory:.0f} |")
     _, small, theirs, large = found.values()
     targets.check(

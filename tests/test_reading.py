@@ -343,3 +343,14 @@ def test_an_accent_saved_in_two_ways_is_one_label():
     for name in ("subject", "choice"):
         mixed.loc[20:, name] = mixed[name].str.normalize("NFD")
     pd.testing.assert_frame_equal(rl.prepared("delta", mixed), rl.prepared("delta", clean))
+
+
+@pytest.mark.parametrize("kind", [int, "str"])
+def test_the_shortcuts_for_long_tables_keep_every_label(trials, kind):
+    table = pd.concat([trials.assign(subject=trials["subject"] + 4 * i) for i in range(50)])
+    table = table.astype({"subject": kind, "choice": kind}).reset_index(drop=True)
+    if kind == "str":
+        table.loc[11_000, "choice"] = None
+    found = rl.prepared("delta", table)
+    for name in ("subject", "choice"):
+        np.testing.assert_array_equal(found[name].astype(float), table[name].astype(float))

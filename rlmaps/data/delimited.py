@@ -1,5 +1,6 @@
 """Reading delimited text. Every cell stays text until its role is known."""
 
+import codecs
 import collections
 import contextlib
 import csv
@@ -23,7 +24,7 @@ _SAMPLE_LINES = 60
 # Among all code pages, a few accented names are too little to tell the right one by.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
 # Gorilla ends its files with these words, and DOS with this character.
-_END = re.compile(r'(?<=[\r\n])(?:"?END OF FILE"?[,;\t"]*|\x1a)\s*\Z')
+_END = re.compile(rb'(?<=[\r\n])(?:"?END OF FILE"?[,;\t"]*|\x1a)\s*\Z')
 
 
 class _Layout(NamedTuple):
@@ -36,13 +37,18 @@ class _Layout(NamedTuple):
 
 
 def read_text(source: Any, content: bytes) -> Table:
+    encoding, content = _as_utf8(source, content)
+    table = _table_of(source, content.removeprefix(codecs.BOM_UTF8), "line")
+    return table if "utf" in encoding else table.noting(f"the text is {encoding}")
+
+
+def _as_utf8(source: Any, content: bytes) -> tuple[str, bytes]:
     from charset_normalizer import from_bytes
 
-    decoded = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()
-    if decoded is None:
+    text = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()
+    if text is None:
         raise DataError(f"{source} is not text in a usual encoding. Save it as 'CSV UTF-8'.")
-    table = _table_of(source, str(decoded).removeprefix("\ufeff"), "line")
-    return table.noting(*[f"the text is {decoded.encoding}"] * ("utf" not in decoded.encoding))
+    return text.encoding, content if text.encoding == "utf_8" else str(text).encode()
 
 
 def read_cells(source: Any, rows: Iterable[Sequence[Any]]) -> Table:
@@ -50,54 +56,47 @@ def read_cells(source: Any, rows: Iterable[Sequence[Any]]) -> Table:
     return _table_of(source, _with_tabs(rows), "row")
 
 
-def _with_tabs(rows: Iterable[Sequence[Any]]) -> str:
+def _with_tabs(rows: Iterable[Sequence[Any]]) -> bytes:
     text = io.StringIO()
     csv.writer(text, delimiter="\t").writerows(rows)
-    return text.getvalue()
+    return text.getvalue().encode()
 
 
-def _table_of(source: Any, text: str, unit: str) -> Table:
-    end = _END.search(text, max(len(text) - 5000, 0))
-    text = text[: end.start()] if end else text
+def _table_of(source: Any, content: bytes, unit: str) -> Table:
+    end = _END.search(content, max(len(content) - 5000, 0))
+    content = content[: end.start()] if end else content
+    top = list(itertools.islice(_lines(content), _SAMPLE_LINES))
     try:
-        layout = _find_layout(
-            list(itertools.islice(_lines(text[:1_000_000]), _SAMPLE_LINES)), source
-        )
-        notes = _left_out(text, layout.skipped, unit) + ["the last line marks the end"] * bool(end)
+        layout = _find_layout(top, source)
         if layout.is_aligned:
-            text = _with_tabs(_split(line, " ", True) for line in _lines(text))
+            content = _with_tabs(_split(line, " ", True) for line in _lines(content))
             layout = layout._replace(delimiter="\t")
-        cells, lines = _rows(source, text, layout, unit == "line")
+        cells, lines = _rows(source, content, layout, unit == "line")
     except (csv.Error, pa.ArrowInvalid) as error:
         raise DataError(f"{source} is not delimited text ({error}). Save it as CSV.") from error
-    if "'" in text:
+    if b"'" in content:
         # An apostrophe that keeps a spreadsheet from computing a label is not part of it.
         cells = pa.table(
             [pc.replace_substring_regex(x, f"^'({FORMULA})", r"\1") for x in cells.columns],
             cells.column_names,
         )
+    title = top[0].strip("\t;, \r\n")[:40]
+    above = f"the header is {unit} {layout.skipped + 1}" + f", below '{title}'" * bool(title)
     return Table(
         cells.rename_columns([name.strip() for name in layout.header]).to_pandas(),
         lambda i: f"{source}, {unit} {lines[i]}",
         decimal_comma=layout.delimiter != ",",
-        notes=tuple(notes),
+        notes=(above,) * bool(layout.skipped) + ("the last line marks the end",) * bool(end),
     )
 
 
-def _lines(text: str) -> Iterable[str]:
-    return io.StringIO(text, newline="")
+def _lines(content: bytes) -> Iterable[str]:
+    return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8", newline="")
 
 
 def _split(line: str, delimiter: str, is_aligned: bool) -> list[str]:
     line = line.strip() if is_aligned else line
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=is_aligned), [])
-
-
-def _left_out(text: str, skipped: int, unit: str) -> list[str]:
-    if not skipped:
-        return []
-    first = text[:200].splitlines()[0].strip("\t;, ")[:40]
-    return [f"the header is {unit} {skipped + 1}" + f", below '{first}'" * bool(first)]
 
 
 def _find_layout(lines: list[str], source: Any) -> _Layout:
@@ -137,10 +136,12 @@ def _completed(header: list[str], rows: list[list[str]]) -> list[str]:
     return ["", *header] if len({row[0] for row in rows}) == len(rows) else header
 
 
-def _rows(source: Any, text: str, layout: _Layout, by_line: bool) -> tuple[pa.Table, np.ndarray]:
+def _rows(
+    source: Any, content: bytes, layout: _Layout, by_line: bool
+) -> tuple[pa.Table, np.ndarray]:
     """The rows under the header that are not empty, and their line numbers."""
-    spans = _spans(source, text, layout) if by_line and _has_open_quote(text) else {}
-    cells, blank = _parse(source, text.encode(), layout, spans)
+    spans = _spans(source, content, layout) if by_line and _has_open_quote(content) else {}
+    cells, blank = _parse(source, content, layout, spans)
     first = layout.skipped + 2
     lines = np.arange(first, first + len(cells) + len(blank), dtype=np.int32)
     if blank:
@@ -154,19 +155,19 @@ def _rows(source: Any, text: str, layout: _Layout, by_line: bool) -> tuple[pa.Ta
     return cells, _shifted(lines, spans)
 
 
-def _has_open_quote(text: str) -> bool:
+def _has_open_quote(content: bytes) -> bool:
     """Whether some line has an odd number of quotation marks."""
-    if '"' not in text:
+    if b'"' not in content:
         return False
-    characters = np.frombuffer(text.encode(), np.uint8)
+    characters = np.frombuffer(content, np.uint8)
     quotes = np.flatnonzero(characters == ord('"'))
     ends = np.flatnonzero((characters == ord("\n")) | (characters == ord("\r")))
     return bool((np.searchsorted(quotes, ends) % 2).any())
 
 
-def _spans(source: Any, text: str, layout: _Layout) -> dict[int, int]:
+def _spans(source: Any, content: bytes, layout: _Layout) -> dict[int, int]:
     """The further lines of each row that has several, unless those are rows of their own."""
-    lines, spans, start = list(_lines(text)), {}, layout.skipped
+    lines, spans, start = list(_lines(content)), {}, layout.skipped
     reader = csv.reader(lines[start:], delimiter=layout.delimiter)
     for number in itertools.count(start + 1):
         try:

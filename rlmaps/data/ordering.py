@@ -118,7 +118,7 @@ def identify(table: Table, column: Any) -> tuple[Codes, pd.Series]:
     table.refuse_failed(column, codes, labels)
     if all(isinstance(x, str) and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", x) for x in labels):
         labels = [int(label) for label in labels]
-    return codes, pd.Series(labels)
+    return codes.astype(int, copy=False), pd.Series(labels)
 
 
 def identities(table: Table, column: Any) -> np.ndarray:

@@ -54,6 +54,9 @@ def _rewards(encoder: Encoder, teaches: Rows) -> str:
         return ""
     values = encoder.values["reward"]
     values = values if teaches.all() else values[teaches]
-    if len(pd.unique(values[:1000])) > 8 or len(found := pd.unique(values)) > 8:
+    found = pd.unique(values[:1000])
+    if len(found) <= 8:
+        found = np.append(found, pd.unique(values[~np.isin(values, found)]))
+    if len(found) > 8:
         return f"{values.min():g} to {values.max():g}"
     return listing(f"{value + 0:g}" for value in np.sort(found))

@@ -274,19 +274,25 @@ class Table:
 
 def _factorize(cells: pd.Series) -> tuple[Codes, pd.Index]:
     """Subjects and sessions come in long stretches, of which only the first rows need hashing."""
-    if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "iu" and len(cells) > 10_000:
-        values = cells.to_numpy()
-        if np.count_nonzero(np.diff(values[:1000])) < 100:
-            heads = np.append(0, np.flatnonzero(values[1:] != values[:-1]) + 1)
-            codes, distinct = pd.factorize(cells.iloc[heads])
-            return np.repeat(codes, np.diff(heads, append=len(values))), distinct
-        if 0 <= values.min() <= values.max() < 8:
-            # Choices are a few small numbers, which a table turns into codes faster than hashing.
-            distinct = pd.unique(values[:1000])
-            table = np.full(8, -1)
-            table[distinct] = range(len(distinct))
-            if (codes := table.take(values)).min() >= 0:
-                return codes, pd.Index(distinct)
+    is_whole = isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "iu"
+    if len(cells) <= 10_000 or not (is_whole or cells.dtype == "str"):
+        return pd.factorize(cells)
+    values = cells.to_numpy() if is_whole else cells.array
+    if np.count_nonzero(values[1:1000] != values[:999]) < 100:
+        heads = np.append(True, values[1:] != values[:-1])
+        codes, distinct = pd.factorize(pd.Index(values[heads]))
+        return np.repeat(codes, np.diff(np.flatnonzero(heads), append=len(values))), distinct
+    if not is_whole:
+        # pandas would copy the codes twice, the second time into 64 bits.
+        coded = pa.table({"": cells})[0].dictionary_encode().combine_chunks()
+        return coded.indices.fill_null(-1).to_numpy(), pd.Index(coded.dictionary, dtype="str")
+    if 0 <= values.min() <= values.max() < 8:
+        # Choices are a few small numbers, which a table turns into codes faster than hashing.
+        distinct = pd.unique(values[:1000])
+        table = np.full(8, -1)
+        table[distinct] = range(len(distinct))
+        if (codes := table.take(values)).min() >= 0:
+            return codes, pd.Index(distinct)
     return pd.factorize(cells)
 
 
