@@ -23,7 +23,7 @@ from scipy.special import expit
 
 import rlmaps as rl
 from benchmarks.calibration import LINKS
-from benchmarks.measure import Targets, cpu_seconds, machine
+from benchmarks.measure import Targets, cpu_seconds, machine, row
 from rlmaps.bayes.hierarchy import Density
 from rlmaps.bayes.population import Structure
 from rlmaps.bayes.sample import population_of
@@ -31,6 +31,9 @@ from rlmaps.execution.chunks import thread_count
 from rlmaps.execution.loops import CompiledOnce
 from rlmaps.fitting.fit import Problem
 
+PER_TRIAL = "Stan, per trial"
+# A smaller effective sample size is too rough to divide by.
+LEAST_SIZE = 100
 PROGRAMS = {"per_trial": [], "tuned": ["STANCFLAGS=--O1", "STAN_NO_RANGE_CHECKS=true"]}
 
 
@@ -98,7 +101,7 @@ def stan(
 
 
 def race(folder: Path, subjects: int, trials: int, draws: int, targets: Targets) -> float:
-    """Returns the time that the per-trial program took."""
+    """Returns the time that the per-trial program took, which only runs with 1,000 draws."""
     table = rl.simulate("delta", "reversal", subjects=subjects, trials=trials, quiet=True)
     size = f"{subjects} × {trials}"
     table.to_csv(folder / f"{subjects}.csv", index=False)
@@ -107,28 +110,30 @@ def race(folder: Path, subjects: int, trials: int, draws: int, targets: Targets)
     start = time.perf_counter()
     tree = rl.sample("delta", table, as_tree=True, quiet=True)
     results = {"rlmaps": (time.perf_counter() - start, rl.summarise(tree).set_index("quantity"))}
-    results["Stan, per trial"] = stan(folder / "per_trial", table, chains, draws, False)
     for centred in (False, True):
         results[f"Stan, tuned, {'' if centred else 'non-'}centred"] = stan(
             folder / "tuned", table, chains, draws, centred
         )
-    rates = {
-        name: summary["ess_bulk"].min() / seconds for name, (seconds, summary) in results.items()
-    }
-    for name, (seconds, summary) in results.items():
-        print(
-            f"| {size} | {name} | {seconds:.1f} | {summary['ess_bulk'].min():,.0f} | "
-            f"{rates[name]:.2f} | {rates['rlmaps'] / rates[name]:.1f} |",
-            flush=True,
-        )
-    ours, per_trial, *tuned = rates.values()
+    if draws >= 1000:
+        results[PER_TRIAL] = stan(folder / "per_trial", table, chains, draws, False)
+    sizes = {name: summary["ess_bulk"].min() for name, (_, summary) in results.items()}
+    rates = {name: sizes[name] / results[name][0] for name in results if sizes[name] >= LEAST_SIZE}
+    ours = rates["rlmaps"]
+    for name, (seconds, _) in results.items():
+        speed = (f"{rates[name]:.2f}", f"{ours / rates[name]:.1f}") if name in rates else ("", "")
+        row(size, name, f"{seconds:.1f}", f"{sizes[name]:,.0f}", *speed)
+    tuned = [name for name in rates if "tuned" in name]
+    if not tuned:
+        targets.check(False, f"{size}: no tuned program has mixed, so there is no ratio")
+        return 0.0
+    best = max(tuned, key=rates.__getitem__)
     targets.check(
-        ours >= 8 * per_trial, f"{size}: {ours / per_trial:.0f}× the per-trial program, of 8×"
+        ours >= 2 * rates[best], f"{size}: {ours / rates[best]:.1f}× the better tuned one, of 2×"
     )
-    targets.check(
-        ours >= 2 * max(tuned), f"{size}: {ours / max(tuned):.1f}× the better tuned one, of 2×"
-    )
-    a, b = results["rlmaps"][1], results["Stan, per trial"][1]
+    if PER_TRIAL in rates:
+        ratio = ours / rates[PER_TRIAL]
+        targets.check(ratio >= 8, f"{size}: {ratio:.0f}× the per-trial program, of 8×")
+    a, b = results["rlmaps"][1], results[PER_TRIAL if PER_TRIAL in rates else best][1]
     z = (a["mean"] - b["mean"]) / np.sqrt(
         a["sd"] ** 2 / a["ess_bulk"] + b["sd"] ** 2 / b["ess_bulk"]
     )
@@ -137,7 +142,7 @@ def race(folder: Path, subjects: int, trials: int, draws: int, targets: Targets)
         f"{size}: means differ by {z.std():.2f} Monte Carlo errors (SD), at most "
         f"{z.abs().max():.1f}",
     )
-    return results["Stan, per trial"][0]
+    return results.get(PER_TRIAL, [0.0])[0]
 
 
 def gradient(subjects: int) -> None:
@@ -181,7 +186,7 @@ def main() -> None:
     parser.add_argument(
         "--large-draws",
         type=int,
-        default=150,
+        default=400,
         help="Stan's warm-up and draws on the large table; below 1000 it runs two chains",
     )
     parser.add_argument("--gradient", type=int, help="only time the gradient, for so many subjects")

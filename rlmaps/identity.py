@@ -5,6 +5,8 @@ few made-up trials. Unlike a hash of code, that sees imports and globals, and ou
 comment, a moved file and a new JAX.
 """
 
+import functools
+import json
 import re
 from typing import Any
 
@@ -20,7 +22,7 @@ from rlmaps.core.space import Space
 from rlmaps.core.steps import MARKS, Design
 from rlmaps.data.trials import Trials
 from rlmaps.errors import RlmapsError
-from rlmaps.execution.batches import step_logliks
+from rlmaps.execution.batches import current_code, step_logliks
 
 Record = dict[str, Any]
 
@@ -36,7 +38,10 @@ def identity_of(space: Space, trials: Trials) -> Record:
     low, high = ranges.typical_low, ranges.typical_high
     points = space.coefficients((low + (high - low) * shares) * ranges.scale)
     probe = {
-        "design": [trials.design.actions, trials.design.stimuli],
+        "design": [
+            [x if isinstance(x, int | float) else str(x) for x in labels]
+            for labels in (trials.design.actions, trials.design.stimuli)
+        ],
         "points": {x: points[:, space.build.names.index(x)].tolist() for x in space.reported},
         "columns": {
             name: {"type": column.dtype.name, "values": _some_of(column)}
@@ -44,7 +49,13 @@ def identity_of(space: Space, trials: Trials) -> Record:
             if name not in MARKS or name in ("first", "terminal")
         },
     }
-    return {"probe": probe, "loglik": _logliks(space.build.model, probe)}
+    code = current_code(space.build, trials.columns)
+    return {"probe": probe, "loglik": _remembered(space.build, code, json.dumps(probe))}
+
+
+@functools.lru_cache(maxsize=32)
+def _remembered(build: ParameterMap, code: str, probe: str) -> list[float]:
+    return _logliks(build.model, json.loads(probe))
 
 
 def has_made(model: Model, record: Record) -> bool:

@@ -83,6 +83,7 @@ def test_losses_beside_the_rewards_are_taken_off_or_asked_about(trials, tmp_path
     assert_same(trials.assign(Losses=-lost), net, columns={"gain": "reward"})
     assert_same(trials.assign(loss=lost), trials, columns={"loss": None})
     assert_same(net.assign(loss=lost), net)
+    assert_same(trials.assign(loss=np.where(lost, lost, np.nan)), net)
     found, asked = answered(trials.assign(penalty=lost), tmp_path)
     assert asked == 1
     np.testing.assert_allclose(found, plain(net))
@@ -129,6 +130,8 @@ def test_labels_that_may_contradict_the_rows_are_asked_about(trials, tmp_path, l
     np.testing.assert_allclose(found, plain(trials))
     assert_same(table.sample(frac=1, random_state=0), trials, reset_at="none", session_order=labels)
     assert_same(table, table)
+    with pytest.raises(rl.DataError, match="--session-order takes"):
+        replay(table, session_order="row")
 
 
 def test_conditions_on_text_count_naturally_and_notice_a_slip(trials, capsys):

@@ -57,7 +57,7 @@ def blank_beside_one_action(table: Table, column: Any, codes: Codes, action: Any
 def action_that_never_pays(
     table: Table, column: Any, actions: tuple[Any, ...], choice: Codes, reward: Any, taught: Rows
 ) -> None:
-    """Among three codes or more, a miss is the one, at either end, that is never rewarded."""
+    """Among three codes or more, a miss is the one that is never rewarded."""
     if len(actions) < 3 or any(str(name).startswith("true_") for name in table.frame.columns):
         return
     counts, paid = (
@@ -67,7 +67,10 @@ def action_that_never_pays(
     if len(barren) != 1 or counts.argmax() == barren[0]:
         return
     code = actions[barren[0]]
-    if barren[0] in (0, len(actions) - 1) or isinstance(code, str):
+    # A poor arm that was tried a few times may never have paid, so its code must stand out too.
+    is_in_line = isinstance(code, int) and code > 0 and bool({code - 1, code + 1} & set(actions))
+    stands_out = not is_in_line or actions[2:] == (code,)
+    if stands_out or counts[barren[0]] >= 20:
         table.refuse(
             taught & (choice == barren[0]),
             f"{_filler(column, code, 'a real action')} It is the only choice that never pays.",

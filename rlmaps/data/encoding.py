@@ -133,7 +133,9 @@ class Encoder:
     def _items(self, column: Any, stated: list[Any]) -> list[Any]:
         shown, items = offers.items_shown(self.table, self.offered, stated)
         if len(items) > MOST_ACTIONS:
-            raise _too_many(self.offered[0], "available", len(items), MOST_ACTIONS)
+            raise DataError(
+                f"--offered names {len(items):,} different items, and the limit is {MOST_ACTIONS}."
+            )
         self._keep("choice", offers.items_chosen(self.table, column, self.offered, shown, items))
         available = np.zeros((len(shown), len(items) + 1), bool)
         np.put_along_axis(available, shown, True, axis=1)

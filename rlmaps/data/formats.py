@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import json
+import os
 import warnings
 import zipfile
 from pathlib import Path
@@ -36,8 +37,8 @@ def tables_of(path: Path) -> Parts:
         raise
     except Exception as error:
         # Each library has its own errors for a damaged file.
-        if reason := getattr(error, "strerror", None):
-            raise DataError(f"Cannot read {path}: {reason}.") from error
+        if number := getattr(error, "errno", None):
+            raise DataError(f"Cannot read {path}: {os.strerror(number)}.") from error
         raise DataError(
             f"Cannot read {path} as a {path.suffix} file ({error}). Save it again, or as CSV."
         ) from error

@@ -92,7 +92,11 @@ def with_net_reward(table: Table) -> Table:
         return table
     if loss is None:
         return table.assign({"reward": table.numbers(paid)}) if is_stated else table
-    net = table.numbers(paid) - np.abs(table.numbers(loss))
+    lost = np.abs(table.numbers(loss))
+    if table.reading.infers and not table.missing_in(loss):
+        # Beside a gain, an empty cell is no loss.
+        lost = np.nan_to_num(lost)
+    net = table.numbers(paid) - lost
     name = "reward" if reward is None else reward
     return table.assign({name: net}).noting(f"the reward is {paid} less {loss}")
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rlmaps.data.options import is_none
-from rlmaps.data.sessions import session_keys
+from rlmaps.data.sessions import refuse_unused_order, session_keys
 from rlmaps.data.table import Codes, Rows, Table, changes, relabel, returns
 from rlmaps.errors import DataError, listing, option, quoted_name
 
@@ -62,6 +62,7 @@ def arrange(table: Table, columns: dict[str, Any], carries: bool) -> Order:
     starts = np.append(np.flatnonzero(new_unit), len(table))
     new_run = boundaries([*sessions, *resets_at])
     reset = boundaries(resets_at) & ~new_unit
+    refuse_unused_order(table, [*sessions, *resets_at, *timeline.blocks])
     return Order(rows, labels, starts, new_run, reset, new_trial, resets_at, "trial" not in columns)
 
 

@@ -75,6 +75,16 @@ def session_keys(
     raise _in_doubt(column, labels, "sort in another order than the rows have")
 
 
+def refuse_unused_order(table: Table, columns: list[Any]) -> None:
+    stated = table.reading.session_order
+    if stated not in ((), ("rows",), ("labels",)) and not any(
+        _as_listed(column, table.labels(column)[1], stated) for column in columns
+    ):
+        raise DataError(
+            f"--session-order takes rows, labels, or the labels of sessions, not {listing(stated)}."
+        )
+
+
 def _as_in_format_1(labels: list[Any], by_name: bool) -> Keys | None:
     numbers: Keys = [as_number(label) for label in labels]
     if None not in numbers:
