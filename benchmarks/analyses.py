@@ -13,8 +13,8 @@ import jax
 
 import rlmaps as rl
 from benchmarks.measure import Targets, machine, wall_seconds
-from rlmaps.fitting import methods
-from rlmaps.simulation.stages import OwnTrials
+from rlmaps.inference import methods
+from rlmaps.simulation.experiments import OwnTrials
 
 MODELS = ["delta", "dual_rate", "forgetting"]
 

@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rlmaps.execution.chunks import thread_count
+from rlmaps.runtime.chunks import thread_count
 
 Result = TypeVar("Result")
 

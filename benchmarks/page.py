@@ -15,7 +15,8 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
-from rlmaps.plots.style import panels, render, styled
+from rlmaps.plots.style import panels
+from rlmaps.results.figures import render, styled
 
 DOCS = Path(__file__).parent.parent / "docs"
 PAGE = DOCS / "benchmarks.md"

@@ -9,7 +9,7 @@ from pathlib import Path
 import rlmaps as rl
 from benchmarks.measure import machine
 from rlmaps.builtin.presets import PRESETS
-from rlmaps.describe import usual_task
+from rlmaps.problem.describe import usual_task
 
 SMALL, LARGE = 20, 200
 PAGE = Path(__file__).parent.parent / "docs/model_pages.md"

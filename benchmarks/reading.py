@@ -13,7 +13,7 @@ from pathlib import Path
 
 import rlmaps as rl
 from benchmarks.measure import Targets, machine
-from rlmaps.data.writing import write_csv
+from rlmaps.results.writing import write_csv
 
 _MEASURE = """
 import sys, time, pandas, rlmaps as rl

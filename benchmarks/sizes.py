@@ -20,7 +20,7 @@ import pandas as pd
 import rlmaps as rl
 from benchmarks.measure import machine, row
 from rlmaps.cli.main import call_for
-from rlmaps.data.writing import write_csv
+from rlmaps.results.writing import write_csv
 
 # Each has its subjects, trials and actions. In the last, the lengths run from 20 to 5,000.
 SHAPES = ((20, 50, 2), (100_000, 50, 2), (20, 5_000, 2), (500, 200, 20), (500, 0, 2))

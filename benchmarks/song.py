@@ -15,7 +15,7 @@ from benchmarks import song_baseline
 from benchmarks.measure import Targets, cpu_seconds, machine, row
 from benchmarks.song_reference import beside_reference
 from rlmaps.errors import listing
-from rlmaps.execution.chunks import thread_count
+from rlmaps.runtime.chunks import thread_count
 
 
 def with_numba(weight: float, runs: int, trials: int) -> int:

@@ -24,12 +24,12 @@ from scipy.special import expit
 import rlmaps as rl
 from benchmarks.calibration import LINKS
 from benchmarks.measure import Targets, cpu_seconds, machine, row
-from rlmaps.bayes.hierarchy import Density
-from rlmaps.bayes.population import Structure
-from rlmaps.bayes.sample import population_of
-from rlmaps.execution.chunks import thread_count
-from rlmaps.execution.loops import CompiledOnce
-from rlmaps.fitting.fit import Problem
+from rlmaps.engine.compiling import CompiledOnce
+from rlmaps.inference.hierarchy import Density
+from rlmaps.inference.nuts.sample import population_of
+from rlmaps.inference.population import Structure
+from rlmaps.problem.definition import Problem
+from rlmaps.runtime.chunks import thread_count
 
 PER_TRIAL = "Stan, per trial"
 # A smaller effective sample size is too rough to divide by.
@@ -152,7 +152,7 @@ def gradient(subjects: int) -> None:
     hierarchy = population.hierarchy
     program = CompiledOnce(jax.grad(lambda x, density: density(x)))
     with jax.enable_x64(True):
-        density = Density(hierarchy, population.episodes(), hierarchy.no_pulls(), 1.0)
+        density = Density(hierarchy, population.episodes(), hierarchy.flat_sites(), 1.0)
         given = jax.device_put((np.zeros(sum(hierarchy.sizes)), density))
         program(*given)
         seconds, _ = cpu_seconds(lambda: [program(*given).block_until_ready() for _ in range(500)])

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 import rlmaps as rl
-from rlmaps.plots.style import render
+from rlmaps.results.figures import render
 
 FOLDER = Path(__file__).parent / "figures"
 MICE = FOLDER.parent.parent / "examples/simulated_mice.csv"

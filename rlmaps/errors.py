@@ -20,6 +20,10 @@ class ModelError(RlmapsError):
     """A mistake in the definition of a model or task."""
 
 
+class KeywordError(RlmapsError, TypeError):
+    """A keyword that the function does not take."""
+
+
 def listing(names: Iterable[object], most: int = 12) -> str:
     """Names joined by commas, cut short after `most`."""
     shown = [str(name) for name in names]

@@ -4,7 +4,6 @@ import re
 import runpy
 import shlex
 import sys
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -12,8 +11,8 @@ import pytest
 import rlmaps as rl
 from benchmarks import gpu
 from rlmaps.cli.commands import COMMANDS
+from tests.paths import ROOT
 
-ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 PUBLISHED = ("trepka2021", "ballard2019", "zorowitz2023", "turi2017", "collins2018")
 

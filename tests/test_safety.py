@@ -2,22 +2,21 @@
 
 import contextlib
 import random
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import rlmaps as rl
-from rlmaps.bayes import nuts
-from rlmaps.bayes.population import Structure
-from rlmaps.bayes.sample import population_of
 from rlmaps.builtin.models.song import Daeb
-from rlmaps.fitting.fit import Problem
-from rlmaps.fitting.search import Search
+from rlmaps.inference.nuts import sampler
+from rlmaps.inference.nuts.sample import population_of
+from rlmaps.inference.optimise.search import Search
+from rlmaps.inference.population import Structure
+from rlmaps.problem.definition import Problem
+from tests.paths import EXAMPLES, STORED
 
-STORED = Path(__file__).parent / "stored"
-EXAMPLE = Path(__file__).parent.parent / "examples/simulated_mice.csv"
+EXAMPLE = EXAMPLES / "simulated_mice.csv"
 
 
 def fit(table, model="delta"):
@@ -123,7 +122,7 @@ def interrupt_after(monkeypatch, owner, name, allowed):
         ),
         (
             "sample delta t.csv --fix inverse_temperature=4 --summary s.csv --out p.nc",
-            nuts,
+            sampler,
             "_advance",
         ),
     ],

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, special
 
+from rlmaps.core.keywords import public
 from rlmaps.errors import DataError
 
 
+@public
 def anova(
     table: pd.DataFrame,
     measure: str,

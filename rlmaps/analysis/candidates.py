@@ -9,19 +9,21 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 from jaxtyping import Float
 
-from rlmaps.catalogue import ModelLike, find_model, name_of
 from rlmaps.core.model import response_of, responses_of
 from rlmaps.core.parameters import declarations
-from rlmaps.core.space import Constraints
 from rlmaps.data.dataset import Data
 from rlmaps.data.options import ReadOptions, as_tuple
 from rlmaps.data.trials import Units
+from rlmaps.engine.batches import Coefficients
 from rlmaps.errors import RlmapsError, listing, unknown
-from rlmaps.execution.batches import Coefficients
-from rlmaps.execution.chunks import tell
-from rlmaps.fitting.driver import Method, plan, run
-from rlmaps.fitting.fit import Fit, Problem
-from rlmaps.fitting.reuse import Parameters, read_as_before, record_behind
+from rlmaps.inference.estimates import Method
+from rlmaps.inference.fit import Fit
+from rlmaps.inference.optimise.driver import plan, run
+from rlmaps.inference.reuse import Parameters, read_as_before, record_behind
+from rlmaps.parameters.space import Constraints
+from rlmaps.problem.catalogue import ModelLike, find_model, name_of
+from rlmaps.problem.definition import Problem
+from rlmaps.runtime.chunks import tell
 
 Models: TypeAlias = ModelLike | Sequence[ModelLike]
 
@@ -146,18 +148,18 @@ def refuse_other_trials(fingerprints: Mapping[str, Mapping[str, str]]) -> None:
             )
 
 
-def methods_for(problems: Sequence[Problem], how: Method) -> list[Method]:
-    shares = share_out({p.name: p.model for p in problems}, {"priors": how.priors})
-    return [dataclasses.replace(how, **share) for share in shares]
+def methods_for(problems: Sequence[Problem], fitting: Method) -> list[Method]:
+    shares = share_out({p.name: p.model for p in problems}, {"priors": fitting.priors})
+    return [dataclasses.replace(fitting, **share) for share in shares]
 
 
-def fit_all(problems: Sequence[Problem], how: Method) -> list[Fit]:
+def fit_all(problems: Sequence[Problem], fitting: Method) -> list[Fit]:
     """Fits in which no model falls below one that it contains."""
     fits = []
-    for problem, own in zip(problems, methods_for(problems, how), strict=True):
-        tell([f"{problem.name}:"], how.quiet or len(problems) == 1)
-        fits.append(problem.fit(own))
-    if how.method == "mle":
+    for problem, own in zip(problems, methods_for(problems, fitting), strict=True):
+        tell([f"{problem.name}:"], fitting.quiet or len(problems) == 1)
+        fits.append(Fit.of(problem, own))
+    if fitting.method == "mle":
         by_size = sorted(range(len(fits)), key=lambda i: len(problems[i].space.free))
         for large in by_size:
             for small in by_size:
@@ -172,10 +174,12 @@ def _restarted(large: Fit, small: Fit) -> Fit:
     if not len(behind):
         return large
     space, trials = large.problem.space, large.problem.trials.take(behind)
-    how = dataclasses.replace(large.how, quiet=True)
-    guesses = _embeddings(space.free, small.problem.space.build.names, small.coefficients[behind])
-    search = dataclasses.replace(plan(space, trials, how), starts=0, guesses=guesses)
-    found = run(space, search, how)
+    fitting = dataclasses.replace(large.fitting, quiet=True)
+    guesses = _embeddings(
+        space.free, small.problem.space.model_map.names, small.coefficients[behind]
+    )
+    search = dataclasses.replace(plan(space, trials, fitting), starts=0, guesses=guesses)
+    found = run(space, search, fitting)
     better = found.loglik > large.estimates.loglik[behind]
     large.estimates.put(behind[better], found, better)
     return dataclasses.replace(large)

@@ -13,20 +13,22 @@ from rlmaps.analysis import candidates
 from rlmaps.analysis.crossvalidation import held_out_logliks
 from rlmaps.analysis.predictive_density import compare_posteriors
 from rlmaps.analysis.selection import totals_by_model
-from rlmaps.bayes.population import Structure
-from rlmaps.bayes.posterior import Effort
-from rlmaps.bayes.sample import sample_problem, tree_of
 from rlmaps.data.files import load
 from rlmaps.data.options import as_tuple
 from rlmaps.data.ordering import identities
-from rlmaps.data.trees import is_posterior
 from rlmaps.errors import DataError, RlmapsError, listing, unknown
-from rlmaps.execution.chunks import tell
-from rlmaps.execution.hardware import placed
-from rlmaps.fitting.driver import Method
-from rlmaps.fitting.fit import Fit, FitOptions, Problem, split_options
-from rlmaps.output import read_record, record_of
-from rlmaps.results import Result
+from rlmaps.inference.estimates import Method
+from rlmaps.inference.fit import Fit, FitOptions, split_options
+from rlmaps.inference.nuts.posterior import Effort
+from rlmaps.inference.nuts.sample import sample_problem, tree_of
+from rlmaps.inference.population import Structure
+from rlmaps.inference.reuse import record_behind
+from rlmaps.problem.definition import Problem
+from rlmaps.results.output import read_record, record_of
+from rlmaps.results.result import Result
+from rlmaps.results.trees import is_posterior
+from rlmaps.runtime.chunks import tell
+from rlmaps.runtime.hardware import placed
 
 _SUMMED = ("n", "loglik", "aic", "bic", "log_evidence", "ibic", "cv_loglik")
 
@@ -81,9 +83,11 @@ def compare(
         model: your own models, for posteriors that they made. No file runs unless it is named here.
     """
     given = candidates.flattened(given)
-    constraints, how, reading = split_options(options)
-    settings, how = comparison_settings(evidence, cross_validate, folds, how, "method" in options)
-    effort = Effort(seed=how.seed, threads=how.threads, quiet=how.quiet)
+    constraints, fitting, reading = split_options(options)
+    settings, fitting = comparison_settings(
+        evidence, cross_validate, folds, fitting, "method" in options
+    )
+    effort = Effort(seed=fitting.seed, threads=fitting.threads, quiet=fitting.quiet)
     if given and is_posterior(given[0]):
         if (
             len(given) < 2
@@ -94,7 +98,9 @@ def compare(
             raise RlmapsError(
                 "Compare two or more posteriors as they are, with no other fits or options."
             )
-        return _told(compare_posteriors(given, settings, effort, models=as_tuple(model)), how.quiet)
+        return _told(
+            compare_posteriors(given, settings, effort, models=as_tuple(model)), fitting.quiet
+        )
     if model:
         raise RlmapsError("--model goes with posteriors. Name models after the table.")
     if given and _is_fit(given[0]):
@@ -108,13 +114,13 @@ def compare(
                 "Compare takes a table and two or more models, or two or more saved fits, each "
                 "with the .json file that was written beside it."
             )
-        problems = candidates.problems_for(models, given[0], constraints, reading, how.quiet)
-        if how.method == "nuts":
-            return _told(_by_sampling(problems, how, settings, effort), how.quiet)
-        fits = tuple(candidates.fit_all(problems, how))
+        problems = candidates.problems_for(models, given[0], constraints, reading, fitting.quiet)
+        if fitting.method == "nuts":
+            return _told(_by_sampling(problems, fitting, settings, effort), fitting.quiet)
+        fits = tuple(candidates.fit_all(problems, fitting))
     if len(fits) < 2:
         raise RlmapsError("A comparison needs two or more fits.")
-    return _told(compare_fits(fits, settings), how.quiet)
+    return _told(compare_fits(fits, settings), fitting.quiet)
 
 
 def _told(result: Result, quiet: bool) -> Result:
@@ -123,9 +129,9 @@ def _told(result: Result, quiet: bool) -> Result:
 
 
 def _by_sampling(
-    problems: Sequence[Problem], how: Method, settings: dict[str, Any], effort: Effort
+    problems: Sequence[Problem], fitting: Method, settings: dict[str, Any], effort: Effort
 ) -> Result:
-    pairs = zip(problems, candidates.methods_for(problems, how), strict=True)
+    pairs = zip(problems, candidates.methods_for(problems, fitting), strict=True)
     known = [
         (p, sample_problem(p, Structure(own.formula, priors=own.priors), effort))
         for p, own in pairs
@@ -137,18 +143,18 @@ def comparison_settings(
     evidence: str | None,
     cross_validate: str | None,
     folds: int | None,
-    how: Method,
+    fitting: Method,
     is_stated: bool,
 ) -> tuple[dict[str, Any], Method]:
     """The checked settings, and the method that they call for unless one `is_stated`."""
-    evidence = evidence or ("laplace" if how.method == "em" else "bic")
+    evidence = evidence or ("laplace" if fitting.method == "em" else "bic")
     if evidence not in EVIDENCE:
         raise unknown("evidence", evidence, EVIDENCE)
     if (evidence == "cv" or folds is not None) and not cross_validate:
         raise RlmapsError("Say what to hold out, with --cross-validate sessions or subjects.")
     if evidence == "laplace" and not is_stated:
-        how = dataclasses.replace(how, method="map")
-    return {"evidence": evidence, "cross_validate": cross_validate, "folds": folds}, how
+        fitting = dataclasses.replace(fitting, method="map")
+    return {"evidence": evidence, "cross_validate": cross_validate, "folds": folds}, fitting
 
 
 def compare_fits(fits: Sequence[Any], settings: dict[str, Any]) -> Result:
@@ -174,7 +180,7 @@ def compare_fits(fits: Sequence[Any], settings: dict[str, Any]) -> Result:
     each_subject = each_subject.dropna(axis=1)
     table = _totals(each_subject, settings["evidence"])
     origin = fits[0].options if isinstance(fits[0], Fit) else {}
-    origin["fits"] = [os.fspath(fit) for fit in fits if not isinstance(fit, Fit)]
+    origin["fits"] = [os.fspath(fit) for fit in fits if isinstance(fit, str | os.PathLike)]
     options = origin | settings | {"model": [each.name for each in scores], "left_out": left_out}
     return Result(
         {"comparison": table, "subjects": each_subject},
@@ -184,14 +190,13 @@ def compare_fits(fits: Sequence[Any], settings: dict[str, Any]) -> Result:
 
 
 def _is_fit(given: Any) -> bool:
-    if isinstance(given, str | os.PathLike):
-        return (read_record(Path(given)) or {}).get("command") == "fit"
-    return isinstance(given, Fit)
+    return not is_posterior(given) and record_behind(given) is not None
 
 
 def _scores(fit: Any) -> Scores:
-    if isinstance(fit, Fit):
-        return Scores.of(fit.problem.name, fit.table, fit.record)
+    if isinstance(fit, Fit | Result) and _is_fit(fit):
+        record = fit.record
+        return Scores.of(record["options"]["model"], fit.table, record)
     if not _is_fit(fit):
         raise RlmapsError(
             f"'{fit}' is not a saved fit, or lacks the .json file that was written beside it."
@@ -247,7 +252,7 @@ def _cross_validated(
     units = np.flatnonzero(table.iloc[:, 0].astype(str).isin(subjects) & table["loglik"].notna())
     logliks = np.full(len(table), np.nan)
     logliks[units] = held_out_logliks(
-        fit.problem, units, settings["cross_validate"], settings.get("folds"), fit.how
+        fit.problem, units, settings["cross_validate"], settings.get("folds"), fit.fitting
     )
     return dataclasses.replace(scores, table=table.assign(cv_loglik=logliks))
 
@@ -255,7 +260,8 @@ def _cross_validated(
 def _summed(scores: Scores, subjects: list[str]) -> pd.DataFrame:
     table = scores.table[scores.table.get("cv_loglik", scores.table["loglik"]).notna()]
     groups = table.groupby(table.iloc[:, 0].astype(str).to_numpy())
-    sums = groups[[name for name in _SUMMED if name in table]].sum(skipna=False).loc[subjects]
+    summed = groups[[name for name in _SUMMED if name in table]]
+    sums = summed.sum().where(summed.count().eq(summed.size(), axis=0)).loc[subjects]
     sums = sums.astype(float).astype({"n": int})
     sums.insert(0, "k", ((sums["aic"] + 2 * sums["loglik"]) / 2).round().astype(int))
     sums.insert(0, "model", scores.name)

@@ -9,12 +9,12 @@ from jaxtyping import Float
 
 from rlmaps.data.table import Rows
 from rlmaps.data.trials import Trials, Units
+from rlmaps.engine.batches import step_logliks
 from rlmaps.errors import DataError, unknown
-from rlmaps.execution.batches import step_logliks
-from rlmaps.execution.chunks import at_least
-from rlmaps.fitting.driver import Method
-from rlmaps.fitting.fit import Problem
-from rlmaps.fitting.methods import estimate, refuse_pooling
+from rlmaps.inference.estimates import Method
+from rlmaps.inference.methods import estimate, refuse_pooling
+from rlmaps.problem.definition import Problem
+from rlmaps.runtime.chunks import at_least
 
 KINDS = ("sessions", "subjects")
 # Up to this many are left out one at a time; more are dealt into ten folds.
@@ -22,16 +22,18 @@ _ONE_AT_A_TIME = 40
 
 
 def held_out_logliks(
-    problem: Problem, units: Units, over: str, folds: int | None, how: Method
+    problem: Problem, units: Units, over: str, folds: int | None, fitting: Method
 ) -> Float[np.ndarray, " unit"]:
     """For each of these units; NaN where nothing remains to fit it to."""
-    refuse_pooling(how, "Cross-validation of fits")
+    refuse_pooling(fitting, "Cross-validation of fits")
     space, trials = problem.space, problem.trials.take(units)
     held = list(held_out_folds(trials, over, folds))
     members = [trials.per_unit(1 * steps) > 0 for steps in held]
     if over == "subjects":
         # One set of parameters is fitted to all the other subjects.
-        shared = estimate(space, pooled(trials, [np.flatnonzero(~x) for x in members]), how).values
+        shared = estimate(
+            space, pooled(trials, [np.flatnonzero(~x) for x in members]), fitting
+        ).values
     total = np.zeros(len(units))
     for fold, (steps, wanted) in enumerate(zip(held, members, strict=True)):
         own = trials.take(np.flatnonzero(wanted))
@@ -40,10 +42,11 @@ def held_out_logliks(
             values = np.tile(shared[fold], (wanted.sum(), 1))
         else:
             values = estimate(
-                space, own.with_columns(scored=own.mark("scored") & ~is_held), how
+                space, own.with_columns(scored=own.mark("scored") & ~is_held), fitting
             ).values
         total[wanted] += own.per_unit(
-            is_held * step_logliks(space.build, own, space.coefficients(values), how.threads)
+            is_held
+            * step_logliks(space.model_map, own, space.coefficients(values), fitting.threads)
         )
     return np.where(np.any(members, axis=0), total, np.nan)
 

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from rlmaps.analysis.contrasts import contrast
-from rlmaps.data.cells import natural_key
+from rlmaps.core.keywords import public
+from rlmaps.core.labels import natural_key
 from rlmaps.data.dataset import Data, read
 from rlmaps.data.files import load
 from rlmaps.data.options import as_tuple
@@ -16,15 +17,16 @@ from rlmaps.data.ordering import identify
 from rlmaps.data.synonyms import names_for
 from rlmaps.data.table import Table
 from rlmaps.errors import DataError, RlmapsError, listing, unknown
-from rlmaps.execution.chunks import tell
-from rlmaps.fitting.fit import Fit
-from rlmaps.fitting.reuse import Parameters
-from rlmaps.output import paths_among, record_of
-from rlmaps.results import Result
+from rlmaps.inference.fit import Fit
+from rlmaps.inference.reuse import Parameters
+from rlmaps.results.output import paths_among, record_of
+from rlmaps.results.result import Result
+from rlmaps.runtime.chunks import tell
 
 MOST_LEVELS = 50
 
 
+@public
 def groups(
     fits: Parameters,
     factor: str,
@@ -49,7 +51,7 @@ def groups(
     """
     if not 0 < level < 1:
         raise RlmapsError(f"level must lie between 0 and 1, not {level}.")
-    table = load(fits.table if isinstance(fits, Fit) else fits)
+    table = load(fits.table if isinstance(fits, Fit | Result) else fits)
     fitted = [c for c in table.frame.columns if f"{c}_se" in table.frame.columns]
     if not fitted:
         raise DataError("The first argument must be a table of fits, as `rlmaps fit` writes it.")

@@ -9,18 +9,19 @@ import pandas as pd
 
 from rlmaps.analysis.profiles import profile_ends
 from rlmaps.analysis.refitting import Rival, refits
-from rlmaps.catalogue import ModelLike, TaskLike
-from rlmaps.core.space import Space
 from rlmaps.data.dataset import Data, read
 from rlmaps.data.options import as_tuple
 from rlmaps.errors import RlmapsError, unknown
-from rlmaps.execution.chunks import at_least, tell
-from rlmaps.execution.hardware import placed
-from rlmaps.fitting.fit import Fit, FitOptions, Problem, split_options
-from rlmaps.fitting.methods import refuse_pooling
-from rlmaps.output import record_of
-from rlmaps.results import Result
-from rlmaps.simulation.stages import Stage, build_on, stage_for
+from rlmaps.inference.fit import Fit, FitOptions, split_options
+from rlmaps.inference.methods import refuse_pooling
+from rlmaps.parameters.space import Space
+from rlmaps.problem.catalogue import ModelLike, TaskLike
+from rlmaps.problem.definition import Problem
+from rlmaps.results.output import record_of
+from rlmaps.results.result import Result
+from rlmaps.runtime.chunks import at_least, tell
+from rlmaps.runtime.hardware import placed
+from rlmaps.simulation.experiments import Experiment, experiment_for, model_map_on
 
 KINDS = ("profile", "bootstrap")
 
@@ -49,13 +50,13 @@ def intervals(
 
     Other keywords are those of `fit`.
     """
-    constraints, how, reading = split_options(options)
-    refuse_pooling(how, "`intervals`")
+    constraints, fitting, reading = split_options(options)
+    refuse_pooling(fitting, "`intervals`")
     if kind not in KINDS:
         raise unknown("kind of interval", kind, KINDS)
     if not 0 < level < 1:
         raise RlmapsError(f"level must lie between 0 and 1, not {level}.")
-    if kind == "profile" and how.method != "mle":
+    if kind == "profile" and fitting.method != "mle":
         raise RlmapsError(
             "A profile is of the likelihood alone. Use --method mle, or --kind bootstrap."
         )
@@ -64,13 +65,13 @@ def intervals(
     for name in set(as_tuple(only)) - set(free):
         raise unknown("free parameter", name, free)
     names = as_tuple(only) or free
-    stage = stage_for([problem], simulate_in, settings) if kind == "bootstrap" else None
-    tell(problem.trials.understood, how.quiet)
-    fit = problem.fit(dataclasses.replace(how, level=level))
-    if stage is None:
+    experiment = experiment_for([problem], simulate_in, settings) if kind == "bootstrap" else None
+    tell(problem.trials.understood, fitting.quiet)
+    fit = Fit.of(problem, dataclasses.replace(fitting, level=level))
+    if experiment is None:
         ends = profile_ends(fit, [free.index(name) for name in names])
     else:
-        ends = _bootstrap(fit, stage, at_least(2, simulations, "simulations"), level)
+        ends = _bootstrap(fit, experiment, at_least(2, simulations, "simulations"), level)
     columns: dict[str, Any] = {}
     for name in names:
         low, high = ends[:, :, free.index(name)]
@@ -80,14 +81,14 @@ def intervals(
     return Result({"intervals": table}, record_of("intervals", origin, problem.trials))
 
 
-def _bootstrap(fit: Fit, stage: Stage, count: int, level: float) -> np.ndarray:
-    problem, how = fit.problem, fit.how
-    space = Space(build_on(stage, problem), problem.constraints)
+def _bootstrap(fit: Fit, experiment: Experiment, count: int, level: float) -> np.ndarray:
+    problem, fitting = fit.problem, fit.fitting
+    space = Space(model_map_on(experiment, problem), problem.constraints)
     units = np.repeat(np.flatnonzero(~np.isnan(fit.estimates.loglik)), count)
     ends = np.full((2, *fit.estimates.values.shape), np.nan)
-    truth, rivals = fit.coefficients[units], [Rival(problem.model, space, how)]
+    truth, rivals = fit.coefficients[units], [Rival(problem.model, space, fitting)]
     for batch, (found,) in refits(
-        stage, space.build, truth, units, rivals, (how.seed,), "Resampling", count
+        experiment, space.model_map, truth, units, rivals, (fitting.seed,), "Resampling", count
     ):
         values = pd.DataFrame(found.estimates.values).groupby(units[batch])
         for side, share in enumerate(((1 - level) / 2, (1 + level) / 2)):

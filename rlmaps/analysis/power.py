@@ -9,21 +9,21 @@ import pandas as pd
 
 from rlmaps.analysis.contrasts import TESTS, contrast
 from rlmaps.analysis.refitting import Rival, refits
-from rlmaps.catalogue import ModelLike, TaskLike, find_model, name_of
-from rlmaps.core.parameter_map import ParameterMap
-from rlmaps.core.space import Space
-from rlmaps.data.parameter_table import read_parameters
+from rlmaps.engine.batches import Coefficients
 from rlmaps.errors import RlmapsError, unknown
-from rlmaps.execution.batches import Coefficients
-from rlmaps.execution.chunks import at_least, tell
-from rlmaps.execution.hardware import placed
-from rlmaps.fitting.fit import TableFitOptions, split_options
-from rlmaps.fitting.methods import refuse_pooling
-from rlmaps.fitting.reuse import Parameters, origin_of, table_in
-from rlmaps.output import record_of
-from rlmaps.results import Result
+from rlmaps.inference.fit import TableFitOptions, split_options
+from rlmaps.inference.methods import refuse_pooling
+from rlmaps.inference.reuse import Parameters, origin_of, table_in
+from rlmaps.parameters.parameter_map import ParameterMap
+from rlmaps.parameters.space import Space
+from rlmaps.parameters.tables import read_parameters
+from rlmaps.problem.catalogue import ModelLike, TaskLike, find_model, name_of
+from rlmaps.results.output import record_of
+from rlmaps.results.result import Result
+from rlmaps.runtime.chunks import at_least, tell
+from rlmaps.runtime.hardware import placed
+from rlmaps.simulation.experiments import InTask
 from rlmaps.simulation.population import draw, drawn_ranges
-from rlmaps.simulation.stages import InTask
 
 DESIGNS = ("between", "within")
 MOST_FITS = 20_000_000
@@ -60,8 +60,8 @@ def power(
 
     Other keywords are those of `fit`. `bounds` also set the range that subjects are drawn from.
     """
-    constraints, how, reading = split_options(options)
-    refuse_pooling(how, "`power`")
+    constraints, fitting, reading = split_options(options)
+    refuse_pooling(fitting, "`power`")
     for kind, value, known in (("design", design, DESIGNS), ("test", test, TESTS)):
         if value not in known:
             raise unknown(kind, value, known)
@@ -71,43 +71,43 @@ def power(
         )
     sizes = sorted({at_least(2, size, "subjects") for size in np.ravel(subjects).tolist()})
     lengths = np.ravel(trials).tolist() if trials is not None else [None]
-    stages = [InTask.of(task, length, settings, reading) for length in dict.fromkeys(lengths)]
+    experiments = [InTask.of(task, length, settings, reading) for length in dict.fromkeys(lengths)]
     shape = at_least(1, studies, "studies"), 2, max(sizes, default=0)
     if not 0 < np.prod(shape, dtype=float) * at_least(1, sessions, "sessions") <= MOST_FITS:
         raise RlmapsError(
             f"That needs over {MOST_FITS:,} fits, or none. Change --studies or --subjects."
         )
     found = find_model(model)
-    build = ParameterMap(found, stages[0].design(found, name_of(model)))
-    space = Space(build, constraints)
-    drawn = Space(build, constraints, keep_given=True)
+    model_map = ParameterMap(found, experiments[0].design(found, name_of(model)))
+    space = Space(model_map, constraints)
+    drawn = Space(model_map, constraints, keep_given=True)
     effect = space.by_entry(effect)
     for name in effect.keys() - set(space.free):
         raise RlmapsError(f"'{name}' is fixed, so no effect on it can be found. Add --free {name}.")
     truth = _subjects(
         drawn,
-        stages[0],
+        experiments[0],
         effect,
         parameters,
         shape,
         design == "within",
-        at_least(0, how.seed, "seed"),
+        at_least(0, fitting.seed, "seed"),
     )
     rows = []
-    for stage in stages:
-        values = _estimates(Rival(found, space, how), stage, truth, sessions)
+    for experiment in experiments:
+        values = _estimates(Rival(found, space, fitting), experiment, truth, sessions)
         for name, size in itertools.product(effect, sizes):
             first, second = np.moveaxis(values[:, :, :size, space.free.index(name)], 1, 0)
             tested = contrast(first, second, design == "within", test)
             row = {"parameter": name, "effect": effect[name], "subjects": size}
-            row |= {"trials": stage.trials, **_share(tested.p < alpha)}
+            row |= {"trials": experiment.trials, **_share(tested.p < alpha)}
             rows.append(row | {"estimated_effect": np.nanmedian(tested.difference)})
     table = pd.DataFrame(rows)
     text = (
         f"Each power is the share of {studies:,} simulated studies with p < {alpha:g} in a "
         f"two-sided {test} test {design} subjects."
     )
-    tell([text], how.quiet)
+    tell([text], fitting.quiet)
 
     def figures() -> dict[str, Any]:
         from rlmaps.plots.power import power_figure
@@ -129,7 +129,7 @@ def power(
 
 def _subjects(
     space: Space,
-    stage: InTask,
+    experiment: InTask,
     effect: Mapping[str, float],
     parameters: Parameters | None,
     shape: tuple[int, int, int],
@@ -137,9 +137,9 @@ def _subjects(
     seed: int,
 ) -> Coefficients:
     """True coefficients by study, group and subject. The effect moves no one past a bound."""
-    names = space.build.names
+    names = space.model_map.names
     count = int(np.prod(shape))
-    summary = stage.summary(np.arange(1))
+    summary = experiment.summary(np.arange(1))
     shift = np.array([effect.get(name, 0.0) for name in names])
     if parameters is None:
         pool = draw(space, summary, count, seed)
@@ -152,7 +152,7 @@ def _subjects(
                 raise RlmapsError(f"An effect of {shift[k]:g} would move '{name}' past its bounds.")
             pool[:, k] = start + (pool[:, k] - low) * (end - start) / (high - low)
     else:
-        table = read_parameters(table_in(parameters, space.build.model), space)
+        table = read_parameters(table_in(parameters, space.model_map.model), space)
         ranges = space.ranges(summary, 1)
         moved = (table.coefficients + shift)[:, [names.index(name) for name in space.free]]
         is_moved = np.isin(space.free, list(effect))
@@ -172,13 +172,23 @@ def _subjects(
     return truth
 
 
-def _estimates(rival: Rival, stage: InTask, truth: Coefficients, sessions: int) -> np.ndarray:
+def _estimates(rival: Rival, experiment: InTask, truth: Coefficients, sessions: int) -> np.ndarray:
     """Each subject's estimates, averaged over their sessions."""
     flat = np.repeat(truth.reshape(-1, truth.shape[-1]), sessions, axis=0)
     values = np.empty((len(flat) // sessions, len(rival.space.free)))
-    seeds, doing = (rival.how.seed, stage.trials), f"Simulating {stage.trials:,} trials"
+    seeds, doing = (
+        (rival.fitting.seed, experiment.trials),
+        f"Simulating {experiment.trials:,} trials",
+    )
     done = refits(
-        stage, rival.space.build, flat, np.arange(len(flat)), [rival], seeds, doing, sessions
+        experiment,
+        rival.space.model_map,
+        flat,
+        np.arange(len(flat)),
+        [rival],
+        seeds,
+        doing,
+        sessions,
     )
     for batch, (found,) in done:
         subject = batch // sessions

@@ -11,25 +11,33 @@ import pandas as pd
 from rlmaps.analysis import candidates
 from rlmaps.analysis.behaviour import Curve, Statistic, usual_curves
 from rlmaps.analysis.candidates import Models
-from rlmaps.catalogue import TaskLike, find_function
+from rlmaps.analysis.latents import coefficients_for
 from rlmaps.core.model import Model, as_role, response_of
 from rlmaps.data.dataset import Data
 from rlmaps.data.frames import decoded
 from rlmaps.data.options import as_tuple
 from rlmaps.data.roles import assign, roles_of
 from rlmaps.data.trials import Trials, Units
+from rlmaps.engine.batches import Coefficients
 from rlmaps.errors import ModelError, RlmapsError, listing
-from rlmaps.execution.batches import Coefficients
-from rlmaps.execution.chunks import at_least, progress, tell, thread_count
-from rlmaps.execution.hardware import placed
-from rlmaps.fitting.driver import Method
-from rlmaps.fitting.fit import FitOptions, Problem, split_options
-from rlmaps.fitting.reuse import Parameters
-from rlmaps.output import record_of
-from rlmaps.replay import coefficients_for
-from rlmaps.results import Result
+from rlmaps.inference.estimates import Method
+from rlmaps.inference.fit import FitOptions, split_options
+from rlmaps.inference.reuse import Parameters
+from rlmaps.problem.catalogue import TaskLike, find_function
+from rlmaps.problem.definition import Problem
+from rlmaps.results.output import record_of
+from rlmaps.results.result import Result
+from rlmaps.runtime.chunks import at_least, progress, tell, thread_count
+from rlmaps.runtime.hardware import placed
+from rlmaps.simulation.experiments import (
+    Experiment,
+    OwnTrials,
+    batches,
+    experiment_for,
+    model_map_on,
+    seed_of,
+)
 from rlmaps.simulation.payoffs import Estimated, best_actions
-from rlmaps.simulation.stages import OwnTrials, Stage, batches, build_on, seed_of, stage_for
 
 
 @placed
@@ -58,34 +66,34 @@ def check(
 
     Other keywords are those of `fit`.
     """
-    constraints, how, reading = split_options(options)
+    constraints, fitting, reading = split_options(options)
     at_least(2, simulations, "simulations")
     if not isinstance(statistics, Mapping):
         functions = [find_function(each) for each in as_tuple(statistics)]
         statistics = {function.__name__: function for function in functions}
     problems = candidates.problems_for(
-        candidates.named(models), data, constraints, reading, how.quiet, parameters
+        candidates.named(models), data, constraints, reading, fitting.quiet, parameters
     )
     if parameters is not None and len(problems) > 1:
         raise RlmapsError("--parameters belong to one model. Name that one alone.")
-    stage = stage_for(problems, simulate_in, settings)
-    pairs = zip(problems, candidates.methods_for(problems, how), strict=True)
+    experiment = experiment_for(problems, simulate_in, settings)
+    pairs = zip(problems, candidates.methods_for(problems, fitting), strict=True)
     fitted, origins = zip(
         *(coefficients_for(p, parameters, own, draws=True) for p, own in pairs), strict=True
     )
     origin = origins[0] | {"simulate_in": simulate_in, "settings": settings}
-    result = run_checks(problems, fitted, stage, simulations, statistics, how, origin)
-    tell(result.text.splitlines(), how.quiet)
+    result = run_checks(problems, fitted, experiment, simulations, statistics, fitting, origin)
+    tell(result.text.splitlines(), fitting.quiet)
     return result
 
 
 def run_checks(
     problems: Sequence[Problem],
     fitted: Sequence[Coefficients],
-    stage: Stage,
+    experiment: Experiment,
     simulations: int,
     own: Mapping[str, Statistic],
-    how: Method,
+    fitting: Method,
     origin: dict[str, Any],
 ) -> Result:
     fitted = [np.array(each, ndmin=3) for each in fitted]
@@ -96,33 +104,41 @@ def run_checks(
     cues = [role.name for role in map(as_role, richest.model.cues) if role.name in real]
     labelled = [cue for cue in cues if real[cue].dtype == "category" and real[cue].nunique() <= 30]
     curves = usual_curves(real, response_of(richest.model), labelled)
-    if "best" not in real and isinstance(getattr(stage, "payoffs", None), Estimated):
+    if "best" not in real and isinstance(getattr(experiment, "payoffs", None), Estimated):
         # Rewards that are copied from the data say nothing about the model.
         curves.pop("learning", None)
     curves |= {name: Curve(function, y=name) for name, function in own.items()}
     observed = _measure(curves, real)
     pieces = []
-    with progress(simulations * len(problems), "Simulating", how.quiet) as bar:
+    with progress(simulations * len(problems), "Simulating", fitting.quiet) as bar:
         for index, (problem, coefficients) in enumerate(zip(problems, fitted, strict=True)):
             draws = []
-            for batch in batches(stage, simulations * len(units), len(units)):
+            for batch in batches(experiment, simulations * len(units), len(units)):
                 repeated = units[batch % len(units)]
-                seed = seed_of(how.seed, index, batch[0])
+                seed = seed_of(fitting.seed, index, batch[0])
                 # Each simulation from a posterior has a draw of its own.
                 draw = batch // len(units) * len(coefficients) // simulations
-                simulated = stage.simulate(
-                    build_on(stage, problem), coefficients[draw, repeated], repeated, how, seed
+                simulated = experiment.simulate(
+                    model_map_on(experiment, problem),
+                    coefficients[draw, repeated],
+                    repeated,
+                    fitting,
+                    seed,
                 )
-                if isinstance(stage, OwnTrials):
-                    simulated = stage.as_read_by(richest.model, simulated, repeated)
-                draws += _measure_each(curves, framer, simulated, isinstance(stage, OwnTrials), how)
+                if isinstance(experiment, OwnTrials):
+                    simulated = experiment.as_read_by(richest.model, simulated, repeated)
+                draws += _measure_each(
+                    curves, framer, simulated, isinstance(experiment, OwnTrials), fitting
+                )
                 bar.update(len(batch) // len(units))
             pieces += [
                 _summary(problem.name, name, observed[name], [d[name] for d in draws])
                 for name in curves
             ]
     table = pd.concat(pieces, ignore_index=True)
-    lines = [f"Simulated the experiment {simulations} times from each model's fits, {stage.about}."]
+    lines = [
+        f"Simulated the experiment {simulations} times from each model's fits, {experiment.about}."
+    ]
     lines += [_misses(name, rows) for name, rows in table.groupby("model", sort=False)]
 
     def figures() -> dict[str, Any]:
@@ -189,7 +205,7 @@ def _measure(
 
 
 def _measure_each(
-    curves: Mapping[str, Curve], framer: _Framer, simulated: Trials, is_own: bool, how: Method
+    curves: Mapping[str, Curve], framer: _Framer, simulated: Trials, is_own: bool, fitting: Method
 ) -> list[dict[str, pd.Series]]:
     def one(units: Units) -> dict[str, pd.Series]:
         return _measure(curves, framer.frame(simulated.take(units), is_own), lenient=True)
@@ -197,7 +213,7 @@ def _measure_each(
     experiments = np.arange(len(simulated.labels)).reshape(-1, len(framer.labels))
     # On small frames, threads only wait for each other's turn in Python.
     is_large = simulated.starts[-1] > 30_000 * len(experiments)
-    with ThreadPoolExecutor(thread_count(how.threads) if is_large else 1) as pool:
+    with ThreadPoolExecutor(thread_count(fitting.threads) if is_large else 1) as pool:
         return list(pool.map(one, experiments))
 
 

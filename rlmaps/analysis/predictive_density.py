@@ -12,19 +12,19 @@ from scipy import special
 from rlmaps.analysis import candidates
 from rlmaps.analysis.crossvalidation import held_out_folds
 from rlmaps.analysis.selection import totals_by_model
-from rlmaps.bayes.diagnostics import leave_one_out
-from rlmaps.bayes.population import Population
-from rlmaps.bayes.posterior import Effort, Posterior, sample_population
-from rlmaps.bayes.restoring import restore
-from rlmaps.bayes.sample import KEPT_DRAWS, per_response
-from rlmaps.catalogue import ModelLike
-from rlmaps.data import trees
+from rlmaps.engine.batches import loglik_by_name
 from rlmaps.errors import DataError, RlmapsError, listing
-from rlmaps.execution.batches import loglik_by_name
-from rlmaps.execution.chunks import tell
-from rlmaps.fitting.fit import Problem
-from rlmaps.output import record_of
-from rlmaps.results import Result
+from rlmaps.inference.nuts.diagnostics import leave_one_out
+from rlmaps.inference.nuts.posterior import Effort, Posterior, sample_population
+from rlmaps.inference.nuts.sample import KEPT_DRAWS, per_response
+from rlmaps.inference.population import Population
+from rlmaps.inference.restoring import restore
+from rlmaps.problem.catalogue import ModelLike
+from rlmaps.problem.definition import Problem
+from rlmaps.results import trees
+from rlmaps.results.output import record_of
+from rlmaps.results.result import Result
+from rlmaps.runtime.chunks import tell
 
 HIGHEST_K = 0.7
 _LEFT_OUT = {

@@ -5,12 +5,12 @@ import dataclasses
 import numpy as np
 from jaxtyping import Float
 
-from rlmaps.core.space import PerUnit
 from rlmaps.data.trials import Units
-from rlmaps.execution.chunks import progress, split_evenly
-from rlmaps.fitting.driver import plan, profile_drop, run
-from rlmaps.fitting.fit import Fit
-from rlmaps.fitting.search import Search
+from rlmaps.inference.fit import Fit
+from rlmaps.inference.optimise.driver import plan, profile_drop, run
+from rlmaps.inference.optimise.search import Search
+from rlmaps.parameters.space import PerUnit
+from rlmaps.runtime.chunks import progress, split_evenly
 
 # Shares of the way from the estimate to a bound, outermost first, in the search's coordinates.
 _GRID = (1.0, 0.75, 0.5, 0.3, 0.15, 0.06, 0.02)
@@ -23,7 +23,7 @@ _STEPS_AT_ONCE = 1 << 22
 
 def profile_ends(fit: Fit, wanted: list[int]) -> Float[np.ndarray, "2 unit free"]:
     space, found = fit.problem.space, fit.estimates
-    search = plan(space, fit.problem.trials, fit.how)
+    search = plan(space, fit.problem.trials, fit.fitting)
     ends = np.full((2, *found.values.shape), np.nan)
     is_open = np.zeros(ends.shape, bool)
     for i in wanted:
@@ -33,7 +33,7 @@ def profile_ends(fit: Fit, wanted: list[int]) -> Float[np.ndarray, "2 unit free"
             is_open[:, :, i] = ~np.isnan(found.loglik)
     sides, units, indices = np.nonzero(is_open)
     lengths = search.trials.lengths[units]
-    with progress(len(units), "Profiling", fit.how.quiet) as bar:
+    with progress(len(units), "Profiling", fit.fitting.quiet) as bar:
         for some in split_evenly(np.arange(len(units)), lengths, _STEPS_AT_ONCE, 1):
             at = sides[some], units[some], indices[some]
             ends[at] = _Profiles(fit, search.only(units[some]), *at).ends()
@@ -57,19 +57,19 @@ class _Profiles:
     def ends(self) -> Float[np.ndarray, " end"]:
         """The outermost values that a likelihood-ratio test does not reject."""
         ranges, values = self.search.ranges, self.fit.estimates.values[self.units]
-        scale, knee = self._own(ranges.scale), self._own(ranges.knee)
+        scale, linear_width = self._own(ranges.scale), self._own(ranges.linear_width)
         bound = np.where(self.sides, self._own(ranges.high), self._own(ranges.low))
-        start = np.arcsinh(self._own(values) / scale / knee)
+        start = np.arcsinh(self._own(values) / scale / linear_width)
         edge = np.where(
-            np.isinf(bound), start + np.sign(bound) * _FARTHEST, np.arcsinh(bound / knee)
+            np.isinf(bound), start + np.sign(bound) * _FARTHEST, np.arcsinh(bound / linear_width)
         )
-        limit = np.sqrt(profile_drop(self.fit.how.level))
+        limit = np.sqrt(profile_drop(self.fit.fitting.level))
         # For the inner and the outer end of each bracket. The excess is nearly linear between them.
         points, optima = np.array([start, edge]), np.stack([values, values], axis=1)
         excess = np.array([np.full(len(start), -limit), np.full(len(start), np.nan)])
 
-        def narrow(point: np.ndarray, some: Units, scouting: bool) -> np.ndarray:
-            fall, best = self._fall(knee * np.sinh(point), some, optima, scouting)
+        def narrow(point: np.ndarray, some: Units, screening: bool) -> np.ndarray:
+            fall, best = self._fall(linear_width * np.sinh(point), some, optima, screening)
             value = np.sqrt(fall) - limit
             side = (value > 0).astype(int)
             points[side, some], excess[side, some] = point[some], value
@@ -86,12 +86,12 @@ class _Profiles:
         some = np.flatnonzero(~np.isnan(excess[1]))
         for turn in range(_REFINEMENTS):
             # Interpolation alone can stall at one end of the bracket, so later turns also halve it.
-            halves, scouting = turn > 0 and turn % 2 == 0, turn < 2 or turn % 4 == 2
-            some = some[abs(narrow(crossing(0.5 * halves), some, scouting)) > _CLOSE]
-        return np.where(np.isnan(excess[1]), bound, knee * np.sinh(crossing(0))) * scale
+            halves, screening = turn > 0 and turn % 2 == 0, turn < 2 or turn % 4 == 2
+            some = some[abs(narrow(crossing(0.5 * halves), some, screening)) > _CLOSE]
+        return np.where(np.isnan(excess[1]), bound, linear_width * np.sinh(crossing(0))) * scale
 
     def _fall(
-        self, multiple: np.ndarray, some: Units, guesses: np.ndarray, scouting: bool
+        self, multiple: np.ndarray, some: Units, guesses: np.ndarray, screening: bool
     ) -> tuple[np.ndarray, PerUnit]:
         """Bounds that meet hold the parameter, so the fit's compiled code serves again."""
         ranges = self.search.ranges
@@ -105,11 +105,11 @@ class _Profiles:
             self.search,
             ranges=dataclasses.replace(ranges, low=low, high=high),
             guesses=guesses,
-            starts=self.search.starts * scouting,
+            starts=self.search.starts * screening,
             scanned=(),
             roughly=True,
         )
-        how = dataclasses.replace(self.fit.how, quiet=True)
-        found = run(self.fit.problem.space, search, how, some)
+        fitting = dataclasses.replace(self.fit.fitting, quiet=True)
+        found = run(self.fit.problem.space, search, fitting, some)
         fall = np.nan_to_num(self.fit.estimates.loglik[self.units] - found.loglik, nan=1e6)
         return np.clip(fall[some], 0, 1e6), found.values[some]

@@ -10,28 +10,29 @@ import pandas as pd
 
 from rlmaps.analysis import candidates
 from rlmaps.analysis.candidates import Models
+from rlmaps.analysis.latents import coefficients_for
 from rlmaps.analysis.refitting import Rival, refits
-from rlmaps.catalogue import TaskLike, find_model, is_task
 from rlmaps.core.model import Model, as_role, responses_of
-from rlmaps.core.parameter_map import ParameterMap
-from rlmaps.core.space import Constraints, Space
 from rlmaps.data.dataset import Data, Dataset, laid_out
 from rlmaps.data.options import ReadOptions
-from rlmaps.data.parameter_table import TRUE, read_parameters
 from rlmaps.data.synonyms import names_for
 from rlmaps.data.trials import Units
+from rlmaps.engine.batches import Coefficients
 from rlmaps.errors import RlmapsError
-from rlmaps.execution.batches import Coefficients
-from rlmaps.execution.chunks import at_least, tell
-from rlmaps.execution.hardware import placed
-from rlmaps.fitting.driver import Estimates, Method
-from rlmaps.fitting.fit import FitOptions, Problem, split_options
-from rlmaps.fitting.reuse import Parameters, origin_of, read_as_before, record_behind, table_in
-from rlmaps.output import record_of
-from rlmaps.replay import coefficients_for
-from rlmaps.results import Result
+from rlmaps.inference.estimates import Estimates, Method
+from rlmaps.inference.fit import FitOptions, split_options
+from rlmaps.inference.reuse import Parameters, origin_of, read_as_before, record_behind, table_in
+from rlmaps.parameters.parameter_map import ParameterMap
+from rlmaps.parameters.space import Constraints, Space
+from rlmaps.parameters.tables import TRUE, read_parameters
+from rlmaps.problem.catalogue import TaskLike, find_model, is_task
+from rlmaps.problem.definition import Problem
+from rlmaps.results.output import record_of
+from rlmaps.results.result import Result
+from rlmaps.runtime.chunks import at_least, tell
+from rlmaps.runtime.hardware import placed
+from rlmaps.simulation.experiments import Experiment, InTask, experiment_for, model_map_on
 from rlmaps.simulation.population import draw
-from rlmaps.simulation.stages import InTask, Stage, build_on, stage_for
 
 MOST_DATASETS = 10_000_000
 
@@ -43,7 +44,7 @@ class Generator:
     name: str
     model: Model
     space: Space
-    how: Method
+    fitting: Method
     truth: Coefficients
     units: Units
 
@@ -79,38 +80,38 @@ def recover(
     Other keywords are those of `fit`.
     """
     named = candidates.named(models)
-    constraints, how, reading = split_options(options)
+    constraints, fitting, reading = split_options(options)
     if not 2 <= at_least(2, datasets, "datasets") <= MOST_DATASETS:
         raise RlmapsError(f"datasets must be at most {MOST_DATASETS:,}.")
     if not named or (parameters is not None and len(named) > 1):
         raise RlmapsError("Name one model or more; with --parameters, the one that they belong to.")
-    at_least(0, how.seed, "seed")
-    how = dataclasses.replace(how, cohort=at_least(2, subjects, "subjects"))
+    at_least(0, fitting.seed, "seed")
+    fitting = dataclasses.replace(fitting, cohort=at_least(2, subjects, "subjects"))
     dataset = _as_data(
-        source, find_model(next(iter(named.values()))), reading, parameters, how.quiet
+        source, find_model(next(iter(named.values()))), reading, parameters, fitting.quiet
     )
     if dataset is None:
         if simulate_in is not None:
             raise RlmapsError("--simulate-in goes with a table of trials, not with a task.")
         task = InTask.of(cast(TaskLike, source), trials, settings, reading)
-        stage: Stage = task
-        generators = _in_task(named, task, constraints, parameters, datasets, how)
+        experiment: Experiment = task
+        generators = _in_task(named, task, constraints, parameters, datasets, fitting)
         origin = {"task": task.name, "trials": task.trials, **options}
     else:
         if trials is not None:
             raise RlmapsError("--trials goes with a task. Data keep their own number of trials.")
-        problems = candidates.problems_for(named, dataset, constraints, {}, how.quiet)
-        stage = stage_for(problems, simulate_in, settings)
-        methods = candidates.methods_for(problems, how)
+        problems = candidates.problems_for(named, dataset, constraints, {}, fitting.quiet)
+        experiment = experiment_for(problems, simulate_in, settings)
+        methods = candidates.methods_for(problems, fitting)
         fitted = [
             coefficients_for(p, parameters, dataclasses.replace(own, cohort=None))[0]
             for p, own in zip(problems, methods, strict=True)
         ]
-        generators = from_fits(problems, fitted, stage, datasets, how)
+        generators = from_fits(problems, fitted, experiment, datasets, fitting)
         origin = {"data": dataset.path, "simulate_in": simulate_in, **options}
     origin |= {"settings": settings, "parameters": origin_of(parameters)}
-    result = run_recovery(generators, stage, origin)
-    tell(result.text.splitlines(), how.quiet)
+    result = run_recovery(generators, experiment, origin)
+    tell(result.text.splitlines(), fitting.quiet)
     return result
 
 
@@ -137,11 +138,11 @@ def _as_data(
 
 def _in_task(
     models: Mapping[str, Any],
-    stage: InTask,
+    experiment: InTask,
     constraints: Constraints,
     parameters: Parameters | None,
     count: int,
-    how: Method,
+    fitting: Method,
 ) -> list[Generator]:
     found = {name: find_model(model) for name, model in models.items()}
     candidates.refuse_other_responses(
@@ -151,20 +152,20 @@ def _in_task(
         raise RlmapsError(
             "These models differ in which trials teach them. Recover them one by one."
         )
-    shares = candidates.share_out(found, {**constraints, "priors": how.priors})
+    shares = candidates.share_out(found, {**constraints, "priors": fitting.priors})
     generators: list[Generator] = []
     units = np.arange(count)
     for (name, model), share in zip(found.items(), shares, strict=True):
-        own = dataclasses.replace(how, priors=share.pop("priors"))
-        build = ParameterMap(model, stage.design(model, name))
-        drawn = Space(build, cast(Constraints, share), keep_given=True)
+        own = dataclasses.replace(fitting, priors=share.pop("priors"))
+        model_map = ParameterMap(model, experiment.design(model, name))
+        drawn = Space(model_map, cast(Constraints, share), keep_given=True)
         if parameters is None:
-            truth = draw(drawn, stage.summary(units), count, [how.seed, len(generators)])
+            truth = draw(drawn, experiment.summary(units), count, [fitting.seed, len(generators)])
         else:
             table = read_parameters(table_in(parameters, model), drawn)
             truth = table.coefficients[_in_turn(np.flatnonzero(table.complete), count)]
         generators.append(
-            Generator(name, model, Space(build, cast(Constraints, share)), own, truth, units)
+            Generator(name, model, Space(model_map, cast(Constraints, share)), own, truth, units)
         )
     return generators
 
@@ -179,24 +180,26 @@ def _in_turn(rows: Units, count: int) -> Units:
 def from_fits(
     problems: Sequence[Problem],
     fitted: Sequence[Coefficients],
-    stage: Stage,
+    experiment: Experiment,
     count: int,
-    how: Method,
+    fitting: Method,
 ) -> list[Generator]:
     units, generators = _in_turn(candidates.shared_units(problems, fitted), count), []
     for problem, truth, own in zip(
-        problems, fitted, candidates.methods_for(problems, how), strict=True
+        problems, fitted, candidates.methods_for(problems, fitting), strict=True
     ):
-        space = Space(build_on(stage, problem), problem.constraints, keep_given=True)
+        space = Space(model_map_on(experiment, problem), problem.constraints, keep_given=True)
         generators.append(Generator(problem.name, problem.model, space, own, truth[units], units))
     return generators
 
 
-def run_recovery(generators: Sequence[Generator], stage: Stage, origin: dict[str, Any]) -> Result:
+def run_recovery(
+    generators: Sequence[Generator], experiment: Experiment, origin: dict[str, Any]
+) -> Result:
     count, names = len(generators[0].units), [each.name for each in generators]
     estimates, winners = [], []
     for index in range(len(generators)):
-        own, bic = _refit(generators, index, stage)
+        own, bic = _refit(generators, index, experiment)
         estimates.append(own)
         winners.append(
             np.bincount(bic.argmin(axis=1)[np.isfinite(bic).any(axis=1)], minlength=len(names))
@@ -221,7 +224,7 @@ def run_recovery(generators: Sequence[Generator], stage: Stage, origin: dict[str
             tables[title] = (
                 matrix.div(matrix.sum(axis=1), axis=0).rename_axis(index_name).reset_index()
             )
-    text = f"Simulated {count:,} data sets from {' and from '.join(names)}, {stage.about}."
+    text = f"Simulated {count:,} data sets from {' and from '.join(names)}, {experiment.about}."
 
     def figures() -> dict[str, Any]:
         from rlmaps.plots.recovery import recovery_figures
@@ -234,17 +237,17 @@ def run_recovery(generators: Sequence[Generator], stage: Stage, origin: dict[str
 
 
 def _refit(
-    generators: Sequence[Generator], index: int, stage: Stage
+    generators: Sequence[Generator], index: int, experiment: Experiment
 ) -> tuple[Estimates, np.ndarray]:
     """One model's estimates from its own data, and every model's BIC on them."""
     maker = generators[index]
     own = Estimates.blank(len(maker.units), len(maker.space.free))
     bic = np.empty((len(maker.units), len(generators)))
-    rivals = [Rival(x.model, x.space, x.how) for x in generators]
-    seeds = (maker.how.seed, index)
+    rivals = [Rival(x.model, x.space, x.fitting) for x in generators]
+    seeds = (maker.fitting.seed, index)
     doing = f"Recovering {maker.name}"
     for batch, found in refits(
-        stage, maker.space.build, maker.truth, maker.units, rivals, seeds, doing
+        experiment, maker.space.model_map, maker.truth, maker.units, rivals, seeds, doing
     ):
         own.put(batch, found[index].estimates)
         for j, (rival, (estimates, n)) in enumerate(zip(rivals, found, strict=True)):
@@ -255,7 +258,7 @@ def _refit(
 
 def _true_and_fitted(generator: Generator, found: Estimates) -> tuple[np.ndarray, np.ndarray]:
     space, fitted = generator.space, ~np.isnan(found.loglik)
-    truth = generator.truth[:, [space.build.names.index(name) for name in space.free]]
+    truth = generator.truth[:, [space.model_map.names.index(name) for name in space.free]]
     return truth[fitted], found.values[fitted]
 
 
@@ -309,7 +312,7 @@ def _estimates(generator: Generator, found: Estimates) -> pd.DataFrame:
         "dataset": np.arange(1, len(found.loglik) + 1),
     }
     for i, name in enumerate(space.free):
-        columns[TRUE + name] = generator.truth[:, space.build.names.index(name)]
+        columns[TRUE + name] = generator.truth[:, space.model_map.names.index(name)]
         columns |= {name: found.values[:, i], f"{name}_se": found.errors[:, i]}
         columns |= {x: found.extra[x] for x in (f"{name}_low", f"{name}_high") if x in found.extra}
     return pd.DataFrame(columns | {"loglik": found.loglik, "flags": found.flags})

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlmaps.core.model import Model
-from rlmaps.core.parameter_map import ParameterMap
 from rlmaps.core.parts import prepares
-from rlmaps.core.space import Space
 from rlmaps.data.trials import Units
-from rlmaps.execution import hardware
-from rlmaps.execution.batches import Coefficients
-from rlmaps.execution.chunks import jobs_at_once, progress, run_jobs
-from rlmaps.fitting.driver import Estimates, Method
-from rlmaps.fitting.methods import ON_DEVICE, POOLING, estimate
-from rlmaps.simulation.stages import InTask, Stage, batches, seed_of
+from rlmaps.engine.batches import Coefficients
+from rlmaps.inference.estimates import Estimates, Method
+from rlmaps.inference.methods import ON_DEVICE, POOLING, estimate
+from rlmaps.parameters.parameter_map import ParameterMap
+from rlmaps.parameters.space import Space
+from rlmaps.runtime import hardware
+from rlmaps.runtime.chunks import jobs_at_once, progress, run_jobs
+from rlmaps.simulation.experiments import Experiment, InTask, batches, seed_of
 
 # For each step on an accelerator: its columns, in the several copies that arranging them takes.
 _STEP_BYTES = 64
@@ -26,7 +26,7 @@ _STEP_BYTES = 64
 class Rival(NamedTuple):
     model: Model
     space: Space
-    how: Method
+    fitting: Method
 
 
 class Refit(NamedTuple):
@@ -35,8 +35,8 @@ class Refit(NamedTuple):
 
 
 def refits(
-    stage: Stage,
-    build: ParameterMap,
+    experiment: Experiment,
+    model_map: ParameterMap,
     truth: Coefficients,
     units: Units,
     rivals: Sequence[Rival],
@@ -48,40 +48,42 @@ def refits(
 
     Data set i is simulated with `truth[i]`, on the trials of `units[i]`.
     """
-    how, count = rivals[0].how, len(units)
-    is_whole = isinstance(stage, InTask) and how.method not in POOLING
+    fitting, count = rivals[0].fitting, len(units)
+    is_whole = isinstance(experiment, InTask) and fitting.method not in POOLING
     changes: Any = {"quiet": True, "formula": None} | ({"threads": 1} if is_whole else {})
-    rivals = [x._replace(how=dataclasses.replace(x.how, **changes)) for x in rivals]
+    rivals = [x._replace(fitting=dataclasses.replace(x.fitting, **changes)) for x in rivals]
 
     def job_for(batch: Units) -> Any:
         # In a task, a data set's random numbers follow from its number and not from its batch.
         first = int(batch[0])
-        seed = seed_of(*seeds, 0 if isinstance(stage, InTask) else first)
+        seed = seed_of(*seeds, 0 if isinstance(experiment, InTask) else first)
         return functools.partial(
-            _refit, stage, build, truth[batch], units[batch], rivals, seed, first
+            _refit, experiment, model_map, truth[batch], units[batch], rivals, seed, first
         )
 
     if is_whole:
-        chunks = _even_batches(stage, count, together, jobs_at_once(how.threads))
-        yield from run_jobs(job_for, chunks, threads=how.threads, doing=doing, quiet=how.quiet)
+        chunks = _even_batches(experiment, count, together, jobs_at_once(fitting.threads))
+        yield from run_jobs(
+            job_for, chunks, threads=fitting.threads, doing=doing, quiet=fitting.quiet
+        )
         return
-    with progress(count, doing, how.quiet) as bar:
-        for batch in batches(stage, count, together):
+    with progress(count, doing, fitting.quiet) as bar:
+        for batch in batches(experiment, count, together):
             yield batch, job_for(batch)()
             bar.update(len(batch))
 
 
-def _even_batches(stage: Stage, count: int, together: int, jobs: int) -> list[Units]:
+def _even_batches(experiment: Experiment, count: int, together: int, jobs: int) -> list[Units]:
     """As many for each job, and each small enough to be fitted as one chunk."""
     steps, groups = hardware.current().steps_at_once(_STEP_BYTES), count // together
-    size = max(steps // (stage.length() * together), 1)
+    size = max(steps // (experiment.length() * together), 1)
     pieces = np.array_split(np.arange(groups), min(jobs * -(-groups // (size * jobs)), groups))
     return [np.arange(x[0] * together, (x[-1] + 1) * together) for x in pieces]
 
 
 def _refit(
-    stage: Stage,
-    build: ParameterMap,
+    experiment: Experiment,
+    model_map: ParameterMap,
     truth: Coefficients,
     units: Units,
     rivals: Sequence[Rival],
@@ -89,14 +91,16 @@ def _refit(
     first: int,
 ) -> list[Refit]:
     views: Sequence[Any]
-    how = rivals[0].how
-    needs_host = how.method not in ON_DEVICE or any(prepares(x.model) for x in rivals)
-    if isinstance(stage, InTask) and not (hardware.current().is_cpu or needs_host):
-        views = stage.on_device(build, truth, units, seed, first, [x.model for x in rivals])
+    fitting = rivals[0].fitting
+    needs_host = fitting.method not in ON_DEVICE or any(prepares(x.model) for x in rivals)
+    if isinstance(experiment, InTask) and not (hardware.current().is_cpu or needs_host):
+        views = experiment.on_device(
+            model_map, truth, units, seed, first, [x.model for x in rivals]
+        )
     else:
-        simulated = stage.simulate(build, truth, units, how, seed, first)
-        views = [stage.as_read_by(x.model, simulated, units) for x in rivals]
+        simulated = experiment.simulate(model_map, truth, units, fitting, seed, first)
+        views = [experiment.as_read_by(x.model, simulated, units) for x in rivals]
     return [
-        Refit(estimate(rival.space, trials, rival.how), trials.n_scored)
+        Refit(estimate(rival.space, trials, rival.fitting), trials.n_scored)
         for rival, trials in zip(rivals, views, strict=True)
     ]

@@ -5,12 +5,14 @@ import pandas as pd
 from jaxtyping import Float
 from scipy import special
 
+from rlmaps.core.keywords import public
 from rlmaps.errors import RlmapsError
 
 Evidence = Float[np.ndarray, "subject model"]
 PerModel = Float[np.ndarray, " model"]
 
 
+@public
 def select_models(log_evidence: pd.DataFrame) -> pd.DataFrame:
     """How common each model is, from a column of log evidences per model and a row per subject.
 

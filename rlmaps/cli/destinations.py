@@ -42,12 +42,14 @@ class Destinations:
         return cls(None if out is None else Path(out), is_folder, figures, sides)
 
     def check(self, sources: list[Any]) -> None:
-        from rlmaps import catalogue, output, results
-        from rlmaps.data.writing import writer_for
+        from rlmaps.problem import catalogue
+        from rlmaps.results import output
+        from rlmaps.results.result import check_figure_format
+        from rlmaps.results.writing import writer_for
 
         names = [x for each in sources for x in (each if isinstance(each, list) else [each]) if x]
         inputs = [catalogue.file_of(str(name)) for name in names]
-        results.check_figure_format(self.figures)
+        check_figure_format(self.figures)
         files = [*self.sides.values(), *([self.out] if self.out and not self.is_folder else [])]
         if len({file.resolve() for file in files}) < len(files):
             raise RlmapsError("Two results would go to the same file. Give each its own name.")
@@ -60,7 +62,8 @@ class Destinations:
     @contextlib.contextmanager
     def resuming(self) -> Iterator[None]:
         """Finished work is kept in a hidden folder beside the result, until that is written."""
-        from rlmaps import output, resumable
+        from rlmaps import resumable
+        from rlmaps.results import output
 
         out = self.out and self.out.resolve()
         if out is None or (out.exists() and not (out.is_file() or out.is_dir())) or not out.name:
@@ -73,8 +76,9 @@ class Destinations:
     def write(self, result: Any) -> None:
         import pandas as pd
 
-        from rlmaps import output, results
-        from rlmaps.data.writing import write_csv
+        from rlmaps.results import output
+        from rlmaps.results.result import Result
+        from rlmaps.results.writing import write_csv
 
         for name, path in self.sides.items():
             output.write_table(
@@ -87,15 +91,16 @@ class Destinations:
             write_csv(result if is_table else result.table, sys.stdout.buffer)
         elif is_table:
             output.write_table(result, self.out, result.attrs["rlmaps"])
-        elif isinstance(result, results.Result):
+        elif isinstance(result, Result):
             (result.save_folder if self.is_folder else result.save_file)(self.out, self.figures)
         else:
             result.save(self.out)
 
     def write_summary(self, posterior: Any) -> None:
-        from rlmaps import output, summarise
-        from rlmaps.data.trees import record_in
-        from rlmaps.data.writing import write_csv
+        from rlmaps import summarise
+        from rlmaps.results import output
+        from rlmaps.results.trees import record_in
+        from rlmaps.results.writing import write_csv
 
         if self.sides:
             output.write_table(summarise(posterior), self.sides["summary"], record_in(posterior))

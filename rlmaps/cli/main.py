@@ -16,7 +16,7 @@ from rlmaps.cli.compile_cache import keeping_compiled_code
 from rlmaps.cli.destinations import Destinations
 from rlmaps.errors import RlmapsError
 
-NOT_CONVERGED = 3
+NOT_CONVERGED, INTERRUPTED = 3, 130
 _NAMING_FILES = ("parameters", "data", "simulate_in", "statistics", "model")
 
 
@@ -115,7 +115,7 @@ def main(argv: Sequence[str]) -> int:
         return 1
     except KeyboardInterrupt:
         print("rlmaps: interrupted", file=sys.stderr)
-        return 130
+        return INTERRUPTED
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Python would complain again on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -126,5 +126,8 @@ def run() -> NoReturn:
     # Importing and tracing create many objects and no garbage; looking for it slows short runs.
     gc.set_threshold(200_000)
     status = main(sys.argv[1:])
+    if status == INTERRUPTED:
+        # Python would wait for threads that are still compiling. Every file is whole or absent.
+        os._exit(status)
     gc.freeze()
     sys.exit(status)

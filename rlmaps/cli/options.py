@@ -153,6 +153,7 @@ RUNNING = (
         "device", "device", "cpu|gpu|gpu:0,1", "where to compute; on all GPUs, if there are any"
     ),
     Option("scheduler", "client", "ADDRESS", "a Dask scheduler, whose workers take the chunks"),
+    Option("engine", "engine", "auto|reference", "reference is plain JAX: slower, but debuggable"),
 )
 SWEEPING = (
     Option(

@@ -27,7 +27,13 @@ def initial_state(model: Model, design: Design, key: PRNGKeyArray | None = None)
     if unset := [name for name, value in values.items() if value is None]:
         raise ModelError(f"The model has no value for {listing(unset)}. Use model.replace(...).")
     dtype = jnp.result_type(float, *values.values())
-    state = call(model, "init", design, key)
+    try:
+        state = call(model, "init", design, key)
+    except ModelError:
+        if key is not None:
+            raise
+        # A model that always draws its start is fitted from one such draw.
+        state = call(model, "init", design, jax.random.key(0))
     try:
         return jax.tree.map(lambda x: jnp.asarray(x, dtype if is_float(x) else None), state)
     except TypeError as error:

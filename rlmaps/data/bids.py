@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from rlmaps.data.cells import natural_key
+from rlmaps.core.labels import natural_key
 from rlmaps.data.delimited import read_text
 from rlmaps.data.table import Table
 from rlmaps.errors import DataError, listing, option

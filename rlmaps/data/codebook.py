@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rlmaps.data.cells import as_number, canonical, simplify
+from rlmaps.core.labels import as_number, canonical, simplify
 from rlmaps.data.options import Reading
 from rlmaps.errors import DataError, option
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from rlmaps.core.checks import call, method_name
+from rlmaps.core.keywords import public
 from rlmaps.core.model import Model, as_role, outcomes_of, response_of
 from rlmaps.core.steps import MOST_STEPS, MOST_UNITS
 from rlmaps.data import doubts, layouts, ordering, roles
@@ -50,6 +51,7 @@ class Dataset:
 Data: TypeAlias = Source | Dataset
 
 
+@public
 def read(data: Data, **options: Unpack[ReadOptions]) -> Dataset:
     """Read a DataFrame, a dict of columns, a file or a folder of files, BIDS or not.
 
@@ -70,7 +72,10 @@ def read(data: Data, **options: Unpack[ReadOptions]) -> Dataset:
         sheet: the sheets, or MATLAB variables or fields, to read from a file that has several.
         file_names: what the names of files or sheets say, as in "{subject}_day{session}".
     """
-    Reading.of(options)
+    return dataset_of(data, options)
+
+
+def dataset_of(data: Data, options: ReadOptions) -> Dataset:
     if isinstance(data, Dataset):
         return dataclasses.replace(data, options=merged(data.options, options))
     table = load(data, options.get("task"), options.get("sheet"), options.get("file_names"))

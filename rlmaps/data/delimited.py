@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from rlmaps.data.table import Table
-from rlmaps.data.writing import FORMULA
 from rlmaps.errors import DataError
+from rlmaps.results.writing import FORMULA
 
 _DELIMITERS = "\t;,| "
 _SAMPLE_LINES = 60

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlmaps.data.cells import EMPTY, canonical, natural_key, simplify
+from rlmaps.core.labels import EMPTY, canonical, natural_key, simplify
 from rlmaps.data.table import Codes, Rows, Table, changes
 from rlmaps.errors import DataError, listing, option, quoted_name
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from rlmaps.core.labels import EMPTY, canonical, natural_key
 from rlmaps.core.model import Role
 from rlmaps.core.steps import MOST_ACTIONS, MOST_STIMULI, Design, features_of
 from rlmaps.data import doubts, offers
-from rlmaps.data.cells import EMPTY, canonical, natural_key
 from rlmaps.data.options import is_none
 from rlmaps.data.table import Codes, Rows, Table, relabel
 from rlmaps.errors import DataError, listing, option

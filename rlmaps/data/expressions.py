@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from rlmaps.data.cells import EMPTY, as_number, canonical, natural_key
+from rlmaps.core.labels import EMPTY, as_number, canonical, natural_key
 from rlmaps.data.codebook import Codebook
 from rlmaps.data.table import Rows, Table
 from rlmaps.errors import DataError

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from rlmaps.core.labels import natural_key
 from rlmaps.data import bids, joining
-from rlmaps.data.cells import natural_key
 from rlmaps.data.formats import tables_of
-from rlmaps.data.suffixes import OTHERS, USUAL, format_of, uncompressed
 from rlmaps.data.table import Table
 from rlmaps.errors import DataError, listing
-from rlmaps.output import read_record
+from rlmaps.results.output import read_record
+from rlmaps.results.suffixes import OTHERS, USUAL, format_of, uncompressed
 
 
 def read_folder(

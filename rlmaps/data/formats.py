@@ -14,10 +14,10 @@ import pandas as pd
 
 from rlmaps.data.delimited import read_text
 from rlmaps.data.nested import tables_in
-from rlmaps.data.suffixes import COMPRESSORS, WORKBOOKS, format_of
 from rlmaps.data.table import Table
 from rlmaps.data.workbooks import Parts, sheets_of
 from rlmaps.errors import DataError, RlmapsError, needs_extra
+from rlmaps.results.suffixes import COMPRESSORS, WORKBOOKS, format_of
 
 
 def tables_of(path: Path) -> Parts:

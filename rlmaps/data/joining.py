@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rlmaps.core.labels import simplify
 from rlmaps.data import bids
 from rlmaps.data.bids import Labels
-from rlmaps.data.cells import simplify
 from rlmaps.data.layouts import numbered_columns
-from rlmaps.data.suffixes import OTHERS, USUAL
 from rlmaps.data.synonyms import names_for
 from rlmaps.data.table import Table
 from rlmaps.data.workbooks import Parts
 from rlmaps.errors import DataError, listing, option
+from rlmaps.results.suffixes import OTHERS, USUAL
 
 SOURCE = "source_file"
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlmaps.data.cells import simplify
+from rlmaps.core.labels import simplify
 from rlmaps.data.expressions import derived
 from rlmaps.data.synonyms import names_for
 from rlmaps.data.table import Table

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from rlmaps.data.cells import simplify
+from rlmaps.core.labels import simplify
 from rlmaps.data.synonyms import names_for
 from rlmaps.data.table import Table
 from rlmaps.data.workbooks import Parts

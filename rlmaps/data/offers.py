@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from rlmaps.data.cells import natural_key, simplify
+from rlmaps.core.labels import natural_key, simplify
 from rlmaps.data.table import Codes, Table, relabel
 from rlmaps.errors import DataError, listing, option
 

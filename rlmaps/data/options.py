@@ -71,8 +71,6 @@ class Reading:
     @classmethod
     def of(cls, options: TableOptions) -> "Reading":
         given: dict[str, Any] = dict(options)
-        for name in given.keys() - ReadOptions.__annotations__.keys() - {AS_FORMAT_1}:
-            raise TypeError(f"unexpected keyword argument '{name}'")
         missing = {
             name: tuple(str(code) for code in as_tuple(codes) if not is_none(code))
             for name, codes in (given.get("missing") or {}).items()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from rlmaps.data.cells import as_number, canonical, natural_key, simplify
+from rlmaps.core.labels import as_number, canonical, natural_key, simplify
 from rlmaps.data.table import Codes, Table, changes, returns
 from rlmaps.errors import DataError, listing, option
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool, Float, Int
 
-from rlmaps.data.cells import EMPTY, FAILED, UNCOMPUTED, as_number, canonical, simplify
+from rlmaps.core.labels import EMPTY, FAILED, UNCOMPUTED, as_number, canonical, simplify
 from rlmaps.data.codebook import NUMBER, Codebook
 from rlmaps.data.options import Reading, is_none
 from rlmaps.data.synonyms import synonyms_of

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rlmaps.data.cells import UNCOMPUTED
+from rlmaps.core.labels import UNCOMPUTED
 from rlmaps.data.delimited import read_cells
 from rlmaps.data.table import Table
 

@@ -6,17 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rlmaps.core.keywords import public
 from rlmaps.core.steps import features_of
 from rlmaps.data.dataset import Data
 from rlmaps.errors import DataError, listing
-from rlmaps.execution.chunks import at_least, tell
 from rlmaps.neural.pairs import read_trials
 from rlmaps.neural.patterns import Patterns, fisher_z, unit_rows, usable_voxels
 from rlmaps.neural.permutations import between_regions, flipped_means, tested
-from rlmaps.output import record_of
-from rlmaps.results import Result
+from rlmaps.results.output import record_of
+from rlmaps.results.result import Result
+from rlmaps.runtime.chunks import at_least, tell
 
 
+@public
 def pattern_content(
     trials: Data,
     patterns: Any,

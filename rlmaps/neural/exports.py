@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlmaps.data.writing import write_csv
 from rlmaps.errors import DataError, needs_extra
+from rlmaps.results.writing import write_csv
 
 _ENTITIES = {"subject": "sub", "session": "ses", "run": "run"}
 

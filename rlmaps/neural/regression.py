@@ -10,16 +10,18 @@ import pandas as pd
 from jaxtyping import ArrayLike, Float
 from scipy import special
 
+from rlmaps.core.keywords import public
 from rlmaps.data.dataset import Data, read
 from rlmaps.data.options import as_tuple
 from rlmaps.data.ordering import identities
 from rlmaps.errors import DataError, listing
-from rlmaps.execution.chunks import at_least
 from rlmaps.neural.permutations import signs
-from rlmaps.output import record_of
-from rlmaps.results import Result
+from rlmaps.results.output import record_of
+from rlmaps.results.result import Result
+from rlmaps.runtime.chunks import at_least
 
 
+@public
 def regress(
     signal: str | ArrayLike,
     trials: Data,

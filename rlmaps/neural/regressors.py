@@ -11,25 +11,26 @@ import pandas as pd
 
 from rlmaps.analysis import candidates
 from rlmaps.analysis.candidates import Models
+from rlmaps.analysis.latents import coefficients_for
 from rlmaps.core.scans import step_latents
-from rlmaps.core.space import Space
 from rlmaps.data import bids, roles
 from rlmaps.data.dataset import Data
 from rlmaps.data.frames import one_column_each
 from rlmaps.data.options import as_tuple
 from rlmaps.data.ordering import identities
-from rlmaps.data.trees import is_posterior
+from rlmaps.engine.batches import Coefficients, idle_parameters, over_steps
 from rlmaps.errors import DataError, RlmapsError, unknown
-from rlmaps.execution.batches import Coefficients, idle_parameters, over_steps
-from rlmaps.execution.chunks import tell
-from rlmaps.execution.hardware import placed
-from rlmaps.fitting.driver import Method
-from rlmaps.fitting.fit import FitOptions, Problem, split_options
-from rlmaps.fitting.reuse import Parameters, origin_of
+from rlmaps.inference.estimates import Method
+from rlmaps.inference.fit import FitOptions, split_options
+from rlmaps.inference.reuse import Parameters, origin_of
 from rlmaps.neural.exports import export
-from rlmaps.output import record_of
-from rlmaps.replay import coefficients_for
-from rlmaps.results import Result
+from rlmaps.parameters.space import Space
+from rlmaps.problem.definition import Problem
+from rlmaps.results.output import record_of
+from rlmaps.results.result import Result
+from rlmaps.results.trees import is_posterior
+from rlmaps.runtime.chunks import tell
+from rlmaps.runtime.hardware import placed
 from rlmaps.simulation.payoffs import steps_table
 from rlmaps.simulation.population import draw
 
@@ -66,18 +67,18 @@ def regressors(
         centre: take each run's mean out.
         tr, scans: the repetition time and volumes per run, for nilearn's design matrices.
     """
-    constraints, how, reading = split_options(options)
+    constraints, fitting, reading = split_options(options)
     if at not in ("subject", "group"):
         raise unknown("place for parameters", at, ("subject", "group"))
     if (tr is None) != (scans is None) or (tr is not None and not (tr > 0 and (scans or 0) > 1)):
         raise RlmapsError("A design matrix needs both --tr and --scans, above 0.")
     names = tuple(dict.fromkeys(as_tuple(latents)))
     problems = candidates.problems_for(
-        candidates.named(models), data, constraints, reading, how.quiet, parameters
+        candidates.named(models), data, constraints, reading, fitting.quiet, parameters
     )
     events = _events(problems[0], onset, duration)
     run = events.groupby(list(events.columns[:-2]), sort=False).ngroup().to_numpy()
-    methods = candidates.methods_for(problems, how)
+    methods = candidates.methods_for(problems, fitting)
     sources = [_Source(problem, names, own) for problem, own in zip(problems, methods, strict=True)]
 
     def combined(each: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -115,7 +116,7 @@ def regressors(
         for name, x in (("correlations", correlations), ("quality", quality))
     }
     text = tables["quality"].round(3).to_string(index=False)
-    tell([text], how.quiet)
+    tell([text], fitting.quiet)
     origin = problems[0].options | {
         "model": [p.name for p in problems],
         "latents": names,
@@ -168,12 +169,12 @@ class _Source:
 
     problem: Problem
     names: tuple[str, ...]
-    how: Method
+    fitting: Method
 
     def chosen(self, parameters: Parameters | None, at: str) -> pd.DataFrame:
         problem, space = self.problem, self.problem.space
         if is_posterior(parameters) and at == "subject":
-            from rlmaps.replay import latents
+            from rlmaps.analysis.latents import latents
 
             found = latents(problem.model, problem.dataset, parameters=parameters, quiet=True)
             own = found.iloc[problem.trials.table_rows, problem.dataset.frame.shape[1] :]
@@ -184,7 +185,7 @@ class _Source:
         if parameters is None and set(idle) == set(space.free):
             # Then even subjects who cannot be fitted have regressors.
             return self._at(draw(space, problem.trials, len(problem.trials.labels), 0))
-        coefficients, _ = coefficients_for(problem, parameters, self.how)
+        coefficients, _ = coefficients_for(problem, parameters, self.fitting)
         if at == "group":
             subjects = pd.DataFrame(coefficients).groupby(problem.trials.subjects[0]).median()
             coefficients = np.tile(subjects.median().to_numpy(), (len(coefficients), 1))
@@ -192,11 +193,13 @@ class _Source:
 
     def plausible(self) -> list[pd.DataFrame]:
         """At parameters from all over their typical ranges, those that the user fixes included."""
-        space, trials = Space(self.problem.space.build, {}), self.problem.trials
+        space, trials = Space(self.problem.space.model_map, {}), self.problem.trials
         ranges = space.ranges(trials, len(trials.labels))
         # Draws go by name, so that a difference of two models is taken at one learning rate.
         order = {
-            name: np.random.default_rng([self.how.seed, *name.encode()]).random(_PLAUSIBLE_DRAWS)
+            name: np.random.default_rng([self.fitting.seed, *name.encode()]).random(
+                _PLAUSIBLE_DRAWS
+            )
             for name in space.free
         }
         shares = pd.DataFrame(order, index=range(_PLAUSIBLE_DRAWS)).to_numpy()
@@ -209,7 +212,12 @@ class _Source:
     def _at(self, coefficients: Coefficients) -> pd.DataFrame:
         trials = dataclasses.replace(self.problem.trials, refusals={})
         found = over_steps(
-            step_latents, self.problem.space.build, trials, coefficients, self.how.threads, True
+            step_latents,
+            self.problem.space.model_map,
+            trials,
+            coefficients,
+            self.fitting.threads,
+            True,
         )
         return self._picked(one_column_each(found, trials.design))
 

@@ -6,22 +6,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rlmaps.core.keywords import public
 from rlmaps.data.dataset import Data
 from rlmaps.data.options import as_tuple
 from rlmaps.errors import DataError, unknown
-from rlmaps.execution.chunks import at_least, progress, tell
 from rlmaps.neural.pairs import Pairs, read_trials
 from rlmaps.neural.patterns import Patterns, fisher_z, unit_rows, usable_voxels, whitened
 from rlmaps.neural.permutations import between_regions, flipped_means, shuffled_means, tested
 from rlmaps.neural.regression import mixed_model
-from rlmaps.output import paths_among, record_of
-from rlmaps.results import Result
+from rlmaps.results.output import paths_among, record_of
+from rlmaps.results.result import Result
+from rlmaps.runtime.chunks import at_least, progress, tell
 
 SCHEMES = ("signs", "entries")
 MOST_PERMUTATIONS = 100_000
 _MOST_CONTRASTED = 20
 
 
+@public
 def similarity(
     trials: Data,
     patterns: Any,

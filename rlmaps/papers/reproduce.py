@@ -5,10 +5,10 @@ import os
 from typing import Any
 
 from rlmaps.errors import unknown
-from rlmaps.execution.chunks import at_least, tell
-from rlmaps.execution.hardware import placed
-from rlmaps.output import record_of
-from rlmaps.results import Result
+from rlmaps.results.output import record_of
+from rlmaps.results.result import Result
+from rlmaps.runtime.chunks import at_least, tell
+from rlmaps.runtime.hardware import placed
 
 PAPERS = {"ballard2019": "ballard", "costa2023": "costa", "song2025": "song"}
 
@@ -22,6 +22,7 @@ def reproduce(
     quiet: bool = False,
     device: str | None = None,
     client: Any = None,
+    engine: str | None = None,
 ) -> Result:
     """Redo a paper's analyses. `table` sets each of its numbers beside ours, with a verdict.
 

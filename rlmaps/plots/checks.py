@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from rlmaps.plots.style import colour, panels, styled
+from rlmaps.plots.style import colour, panels
+from rlmaps.results.figures import styled
 
 
 @styled

@@ -3,7 +3,8 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from rlmaps.plots.style import panels, styled
+from rlmaps.plots.style import panels
+from rlmaps.results.figures import styled
 
 
 @styled

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from rlmaps.data.parameter_table import TRUE
-from rlmaps.plots.style import heatmap, panels, styled
+from rlmaps.parameters.tables import TRUE
+from rlmaps.plots.style import heatmap, panels
+from rlmaps.results.figures import styled
 
 _MOST_POINTS = 400
 

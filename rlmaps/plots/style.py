@@ -1,32 +1,13 @@
-"""The look that all figures share, and turning one into bytes."""
+"""The pieces that figures are made of."""
 
-import io
-import warnings
 from typing import Any
 
-import matplotlib
 import numpy as np
-from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-# Okabe and Ito's colours, which readers with any colour vision can tell apart.
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#777777")
-_STYLE: Any = {
-    "font.size": 8,
-    "axes.titlesize": 8,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.prop_cycle": cycler(color=COLOURS),
-    "legend.frameon": False,
-    "lines.linewidth": 1.2,
-    "lines.markersize": 3,
-    # Users' labels are text, even with dollar signs, and stay editable in the saved file.
-    "text.parse_math": False,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "rlmaps",
-    "pdf.fonttype": 42,
-}
+from rlmaps.results.figures import COLOURS, render
+
 _MARGINS = {"left": 0.62, "right": 0.14, "bottom": 0.5, "top": 0.3}
 
 
@@ -35,11 +16,6 @@ class _Shown(Figure):
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
         return render(self, "png"), {"width": round(110 * self.get_figwidth())}
-
-
-def styled(function: Any) -> Any:
-    """Draw in the project's style, and leave the user's own settings as they were."""
-    return matplotlib.rc_context(_STYLE)(function)
 
 
 def colour(index: int) -> str:
@@ -89,13 +65,3 @@ def heatmap(axes: Axes, values: np.ndarray, rows: Any, columns: Any, signed: boo
             axes.text(
                 j + 0.5, i + 0.5, f"{value:.2f}", ha="center", va="center", color=shade, size=7
             )
-
-
-@styled
-def render(figure: Figure, kind: str, dpi: int = 200) -> bytes:
-    buffer = io.BytesIO()
-    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(buffer, format=kind, dpi=dpi, metadata=undated)
-    return buffer.getvalue()

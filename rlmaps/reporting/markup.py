@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from rlmaps.plots.style import render
+from rlmaps.results.figures import render
 
 _MEDIA = {"svg": "image/svg+xml", "pdf": "application/pdf", "png": "image/png"}
 _CSS = """

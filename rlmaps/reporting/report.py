@@ -10,35 +10,38 @@ from typing import Any, Unpack
 
 import pandas as pd
 
-from rlmaps import describe
 from rlmaps.analysis import candidates
 from rlmaps.analysis.comparison import EVIDENCE, compare_fits, comparison_settings
 from rlmaps.analysis.predictive import run_checks
 from rlmaps.analysis.predictive_density import compare_posteriors
 from rlmaps.analysis.recovery import from_fits, run_recovery
-from rlmaps.bayes.cohorts import estimates_of
-from rlmaps.bayes.posterior import Effort, Posterior
-from rlmaps.bayes.restoring import restore
-from rlmaps.catalogue import ModelLike, TaskLike
+from rlmaps.core.packing import Pickles
 from rlmaps.data.dataset import Data, read
 from rlmaps.data.options import as_tuple
-from rlmaps.data.trees import is_posterior, load_tree, record_in
 from rlmaps.errors import DataError, RlmapsError
-from rlmaps.execution.chunks import at_least, tell
-from rlmaps.execution.hardware import placed
-from rlmaps.fitting.driver import Estimates, Method
-from rlmaps.fitting.fit import Fit, FitOptions, Problem, split_options
-from rlmaps.fitting.methods import METHODS, POOLING
-from rlmaps.output import check_destination, inputs_in, record_of, write_bytes
+from rlmaps.inference.estimates import Estimates, Method
+from rlmaps.inference.fit import Fit, FitOptions, split_options
+from rlmaps.inference.identity import identity_of
+from rlmaps.inference.methods import METHODS, POOLING
+from rlmaps.inference.nuts.cohorts import estimates_of
+from rlmaps.inference.nuts.posterior import Effort, Posterior
+from rlmaps.inference.restoring import restore
 from rlmaps.plots.fits import comparison_figure, parameter_figure
+from rlmaps.problem import describe
+from rlmaps.problem.catalogue import ModelLike, TaskLike
+from rlmaps.problem.definition import Problem
 from rlmaps.reporting.markup import Html, figure, join, page, table, tag
 from rlmaps.reporting.subjects import subject_pages
-from rlmaps.results import Result, check_figure_format
-from rlmaps.simulation.stages import ESTIMATED, stage_for
+from rlmaps.results.output import check_destination, inputs_in, record_of, write_bytes
+from rlmaps.results.result import Result, check_figure_format
+from rlmaps.results.trees import is_posterior, load_tree, record_in
+from rlmaps.runtime.chunks import at_least, tell
+from rlmaps.runtime.hardware import placed
+from rlmaps.simulation.experiments import ESTIMATED, experiment_for
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Report:
+class Report(Pickles):
     """The page, and the results in it. A result that could not be had is None."""
 
     html: str
@@ -47,6 +50,23 @@ class Report:
     comparison: Result | None
     recovery: Result | None
     checks: Result | None
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        fits = {f"fits of {name}": fit.table for name, fit in self.fits.items()}
+        return {name: x for result in self._results for name, x in result.tables.items()} | fits
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return next(iter(self.tables.values()))
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        return {name: x for result in self._results for name, x in result.figures.items()}
+
+    @property
+    def _results(self) -> list[Result]:
+        return [x for x in (self.comparison, self.recovery, self.checks) if x is not None]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         check_destination(Path(path), inputs_in(self.record["options"]))
@@ -82,8 +102,10 @@ def report(
     what the other actions would have paid, outcomes are estimated, and the page says so. Each
     figure has a link that saves it as SVG and, with `figures`, as "pdf" or "png" too.
     """
-    constraints, how, reading = split_options(options)
-    comparing, how = comparison_settings(evidence, cross_validate, folds, how, "method" in options)
+    constraints, fitting, reading = split_options(options)
+    comparing, fitting = comparison_settings(
+        evidence, cross_validate, folds, fitting, "method" in options
+    )
     check_figure_format(figures)
     at_least(2, datasets, "datasets")
     at_least(2, simulations, "simulations")
@@ -93,44 +115,46 @@ def report(
             raise RlmapsError("Name models or else posteriors, which bring their own parameters.")
         trees = [load_tree(each) for each in posteriors]
         known, fits = _from_posteriors(
-            posteriors, trees, as_tuple(model), read(data, **reading), how
+            posteriors, trees, as_tuple(model), read(data, **reading), fitting
         )
         problems = [problem for problem, _ in known]
     elif model:
         raise RlmapsError("--model goes with posteriors. Name models after the table.")
     else:
         problems = candidates.problems_for(
-            candidates.named(models), data, constraints, reading, how.quiet
+            candidates.named(models), data, constraints, reading, fitting.quiet
         )
     try:
-        stage = stage_for(problems, ESTIMATED if simulate_in is None else simulate_in, settings)
+        experiment = experiment_for(
+            problems, ESTIMATED if simulate_in is None else simulate_in, settings
+        )
         obstacle = ""
     except DataError as error:
         if simulate_in is not None:
             raise
-        stage, obstacle = None, f"Left out. {error}"
+        experiment, obstacle = None, f"Left out. {error}"
     if not posteriors:
-        fits = candidates.fit_all(problems, how)
+        fits = candidates.fit_all(problems, fitting)
     origin = fits[0].options | constraints | comparing | {"model": [p.name for p in problems]}
     origin |= {
         "simulate_in": simulate_in,
         "settings": settings,
-        "priors": how.priors,
-        "starts": how.starts,
+        "priors": fitting.priors,
+        "starts": fitting.starts,
     }
     comparison = recovery = checks = None
     if len(posteriors) > 1:
-        effort = Effort(seed=how.seed, threads=how.threads, quiet=how.quiet)
+        effort = Effort(seed=fitting.seed, threads=fitting.threads, quiet=fitting.quiet)
         comparison = compare_posteriors(posteriors, comparing, effort, known, trees)
     elif len(fits) > 1:
         comparison = compare_fits(fits, comparing)
-    if stage is not None:
-        refitting = dataclasses.replace(how, cohort=len(problems[0].trials.labels))
+    if experiment is not None:
+        refitting = dataclasses.replace(fitting, cohort=len(problems[0].trials.labels))
         fitted = [fit.coefficients for fit in fits]
         recovery = run_recovery(
-            from_fits(problems, fitted, stage, datasets, refitting), stage, origin
+            from_fits(problems, fitted, experiment, datasets, refitting), experiment, origin
         )
-        checks = run_checks(problems, fitted, stage, simulations, {}, how, origin)
+        checks = run_checks(problems, fitted, experiment, simulations, {}, fitting, origin)
     record = record_of(
         "report", origin | {"datasets": datasets, "simulations": simulations}, problems[0].trials
     )
@@ -156,7 +180,7 @@ def report(
             for name, content in sections.items()
         ),
     )
-    tell([comparison.text] if comparison else [], how.quiet)
+    tell([comparison.text] if comparison else [], fitting.quiet)
     return Report(
         html, record, {fit.problem.name: fit for fit in fits}, comparison, recovery, checks
     )
@@ -167,7 +191,7 @@ def _from_posteriors(
     trees: Sequence[Any],
     models: Sequence[ModelLike],
     data: Data,
-    how: Method,
+    fitting: Method,
 ) -> tuple[list[tuple[Problem, Posterior]], list[Fit]]:
     """Each posterior with its trials, and as a fit of its subjects' means."""
     known, fits = [], list[Fit]()
@@ -180,7 +204,8 @@ def _from_posteriors(
             problem.trials.usable, estimates_of(posterior, bool(tree.posterior.attrs["converged"]))
         )
         known.append((problem, posterior))
-        fits.append(Fit(problem, dataclasses.replace(how, method="nuts"), estimates))
+        identity = identity_of(problem.space, problem.trials)
+        fits.append(Fit(problem, dataclasses.replace(fitting, method="nuts"), estimates, identity))
     return known, fits
 
 

@@ -7,8 +7,8 @@ import pandas as pd
 
 from rlmaps.core.model import Model, response_of
 from rlmaps.core.scans import expected_responses
-from rlmaps.execution.batches import over_steps
-from rlmaps.fitting.fit import Fit
+from rlmaps.engine.batches import over_steps
+from rlmaps.inference.fit import Fit
 from rlmaps.plots.style import colour
 from rlmaps.reporting.markup import Html, join, tables, tag
 
@@ -27,10 +27,10 @@ def subject_pages(fits: Sequence[Fit]) -> Html:
         problem = fit.problem
         found = over_steps(
             expected_responses,
-            problem.space.build,
+            problem.space.model_map,
             problem.trials.take(units),
             fit.coefficients[units],
-            fit.how.threads,
+            fit.fitting.threads,
             True,
         )
         curves[problem.name] = found.get("expected", np.full(shown.starts[-1], np.nan))

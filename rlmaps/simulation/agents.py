@@ -19,13 +19,14 @@ from jaxtyping import Array, Float, Int
 from rlmaps.builtin.tasks.tabular import Tabular
 from rlmaps.core import rollout
 from rlmaps.core.model import Model, State
-from rlmaps.core.parameter_map import ParameterMap, fingerprint, is_built_in
 from rlmaps.core.rollout import Episode
 from rlmaps.core.task import Task
-from rlmaps.execution import hardware
-from rlmaps.execution.chunks import power_of_two
-from rlmaps.execution.lanes import LaneFunction
-from rlmaps.execution.loops import fused_loop
+from rlmaps.engine import reference
+from rlmaps.engine.choice import current_engine
+from rlmaps.engine.protocol import Engine, Loop
+from rlmaps.parameters.parameter_map import ParameterMap, fingerprint, is_built_in
+from rlmaps.runtime import hardware
+from rlmaps.runtime.chunks import power_of_two
 
 # What is kept of a step: from the model, its state, the step's columns and the trials so far.
 Observer = Callable[[Model, State, dict[str, Array], Array], Any]
@@ -33,7 +34,7 @@ Observer = Callable[[Model, State, dict[str, Array], Array], Any]
 _CACHE_BYTES, _SMALL_STATE = 1 << 17, 1 << 10
 
 
-class Lanes(NamedTuple):
+class Cohort(NamedTuple):
     """Who acts in each lane. Random numbers depend on nothing but the `seed` and the `number`."""
 
     coefficients: list[Float[Any, " lane"]]
@@ -45,13 +46,13 @@ class Lanes(NamedTuple):
     @classmethod
     def of(
         cls, coefficients: np.ndarray, schedules: Any, numbers: Any, seed: int, trials: int
-    ) -> "Lanes":
+    ) -> "Cohort":
         rest = (
             np.broadcast_to(np.int64(x), len(numbers)) for x in (schedules, numbers, seed, trials)
         )
         return cls(list(coefficients.T), *rest)
 
-    def take(self, lanes: np.ndarray) -> "Lanes":
+    def take(self, lanes: np.ndarray) -> "Cohort":
         return jax.tree.map(lambda x: x[lanes], self)
 
 
@@ -71,19 +72,19 @@ class Agents(eqx.Module):
     """A task's arrays, such as a schedule, are arguments. All else is part of the program."""
 
     arrays: Any
-    build: ParameterMap = eqx.field(static=True)
+    model_map: ParameterMap = eqx.field(static=True)
     settings: _Settings = eqx.field(static=True)
     observe: Observer = eqx.field(static=True)
 
     @classmethod
-    def of(cls, build: ParameterMap, task: Task, observe: Observer = _all_columns) -> "Agents":
+    def of(cls, model_map: ParameterMap, task: Task, observe: Observer = _all_columns) -> "Agents":
         # The program for a task from tables depends on the numbers in them.
         arrays, others = eqx.partition(task, not isinstance(task, Tabular) and eqx.is_array)
-        agents = cls(arrays, build, _Settings(others, key := fingerprint(others)), observe)
-        if is_built_in([build.model, task]):
+        agents = cls(arrays, model_map, _Settings(others, key := fingerprint(others)), observe)
+        if is_built_in([model_map.model, task]):
             return agents
-        code = build.code_of((key, observe), Agents._first_step, agents, agents._lane())
-        return cls(arrays, build, _Settings(others, (key, code)), observe)
+        code = model_map.code_of((key, observe), Agents._first_step, agents, agents._lane())
+        return cls(arrays, model_map, _Settings(others, (key, code)), observe)
 
     @property
     def task(self) -> Task:
@@ -102,18 +103,18 @@ class Agents(eqx.Module):
         rounds = jobs * len(here.devices) * -(-count // (64 * jobs * len(here.devices)))
         return len(here.devices) * max(4 * -(-count // (4 * rounds)), 8)
 
-    def begin(self, lanes: Lanes) -> Episode:
+    def begin(self, lanes: Cohort) -> Episode:
         return self._on_lanes(lambda x: _without_keys(self._begin(x)), self._lane())[0](lanes)
 
     def observed(self) -> Any:
         """The shapes and types of what is kept of one lane's step."""
         return _observed(*self._abstract())
 
-    def advance(self, lanes: Lanes, episodes: Episode, length: int) -> tuple[Episode, Any]:
+    def advance(self, lanes: Cohort, episodes: Episode, length: int) -> tuple[Episode, Any]:
         """What is kept of `length` steps comes with the steps on a first axis."""
-        step, is_plain = self._on_lanes(self._step, *self._examples())
+        step, loop = self._on_lanes(self._step, *self._examples())
 
-        def body(t: Array, carry: Any, lanes: Lanes) -> Any:
+        def body(t: Array, carry: Any, lanes: Cohort) -> Any:
             after, seen = step(lanes, carry[0])
             write = functools.partial(
                 lax.dynamic_update_index_in_dim, index=t, axis=0, allow_negative_indices=False
@@ -125,36 +126,33 @@ class Agents(eqx.Module):
         )
         # Every lane has trials, but a count that XLA knew would be a constant of the fused loop.
         count = (length * (lanes.trials[0] > 0)).astype(np.int32)
-        return fused_loop(count, body, (episodes, blank), lanes, plain=is_plain)
+        return loop(count, body, (episodes, blank), lanes)
 
-    def _on_lanes(self, function: Callable[..., Any], *examples: Any) -> tuple[Any, bool]:
-        """A function of one lane as one of all, and whether that is plain enough to be fused."""
-        if not jax.tree.leaves(self.arrays):
-            rewritten = LaneFunction(function, *examples)
-            if rewritten.is_plain:
-                return rewritten, True
-        return jax.vmap(function, -1, -1), False
+    def _on_lanes(self, function: Callable[..., Any], *examples: Any) -> tuple[Any, Loop]:
+        """A task's arrays are tracers here, which only `vmap` can close over."""
+        engine: Engine = reference if jax.tree.leaves(self.arrays) else current_engine()
+        return engine.on_lanes(function, *examples)
 
-    def _begin(self, lane: Lanes) -> Episode:
+    def _begin(self, lane: Cohort) -> Episode:
         key = jax.random.fold_in(jax.random.key(lane.seed), lane.number)
-        model = self.build(lane.coefficients)
+        model = self.model_map(lane.coefficients)
         task = self.task.for_subject(lane.schedule)
         return rollout.begin(model, task, key)
 
-    def _first_step(self, lane: Lanes) -> tuple[Episode, Any]:
+    def _first_step(self, lane: Cohort) -> tuple[Episode, Any]:
         return self._step_with_keys(lane, self._begin(lane))
 
-    def _step(self, lane: Lanes, episode: Episode) -> tuple[Episode, Any]:
+    def _step(self, lane: Cohort, episode: Episode) -> tuple[Episode, Any]:
         return self._step_with_keys(lane, _with_keys(episode, self._kinds()))
 
-    def _step_with_keys(self, lane: Lanes, episode: Episode) -> tuple[Episode, Any]:
-        model = self.build(lane.coefficients)
+    def _step_with_keys(self, lane: Cohort, episode: Episode) -> tuple[Episode, Any]:
+        model = self.model_map(lane.coefficients)
         task = self.task.for_subject(lane.schedule)
         after, columns, state = rollout.advance(model, task, episode, lane.trials)
         return _without_keys(after), self.observe(model, state, columns, episode.trials)
 
-    def _lane(self) -> Lanes:
-        return Lanes([np.float64(0)] * len(self.build.names), *[np.int64(0)] * 4)
+    def _lane(self) -> Cohort:
+        return Cohort([np.float64(0)] * len(self.model_map.names), *[np.int64(0)] * 4)
 
     def _kinds(self) -> Episode:
         return _kinds(*self._abstract())
@@ -163,7 +161,7 @@ class Agents(eqx.Module):
         arrays, structure = jax.tree.flatten(self)
         return structure, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays)
 
-    def _examples(self) -> tuple[Lanes, Episode]:
+    def _examples(self) -> tuple[Cohort, Episode]:
         return self._lane(), jax.eval_shape(_without_keys, self._kinds())
 
     def _state_bytes(self) -> int:

@@ -14,11 +14,11 @@ from rlmaps.core.model import Model, response_of
 from rlmaps.core.rollout import Episode
 from rlmaps.core.steps import MOST_STEPS, Design
 from rlmaps.core.task import Task
+from rlmaps.engine.compiling import CompiledOnce, Static
 from rlmaps.errors import ModelError, RlmapsError
-from rlmaps.execution import hardware
-from rlmaps.execution.chunks import jobs_at_once, run_jobs
-from rlmaps.execution.loops import CompiledOnce, Static
-from rlmaps.simulation.agents import Agents, Lanes
+from rlmaps.runtime import hardware
+from rlmaps.runtime.chunks import jobs_at_once, run_jobs
+from rlmaps.simulation.agents import Agents, Cohort
 from rlmaps.simulation.population import Subjects
 
 Piece = TypeVar("Piece")
@@ -41,7 +41,7 @@ def design_for(model: Model, task: Task, model_name: str, task_name: str) -> Des
 
 
 def simulate_steps(
-    agents: Agents, lanes: Lanes, threads: int | None, quiet: bool
+    agents: Agents, lanes: Cohort, threads: int | None, quiet: bool
 ) -> tuple[dict[str, np.ndarray], Subjects]:
     """The columns of all subjects' steps, end to end, and each subject's number of steps."""
     pieces = in_chunks(_unpadded, agents, lanes, threads, quiet)
@@ -52,9 +52,9 @@ def simulate_steps(
 
 
 def in_chunks(
-    job: Callable[[Agents, Lanes, int], Piece],
+    job: Callable[[Agents, Cohort, int], Piece],
     agents: Agents,
-    lanes: Lanes,
+    lanes: Cohort,
     threads: int | None,
     quiet: bool,
     kept: int = 1 << 14,
@@ -72,7 +72,7 @@ def in_chunks(
     return [piece for _, piece in done]
 
 
-def padded_steps(agents: Agents, lanes: Lanes, width: int, xp: Any = jnp) -> dict[str, Any]:
+def padded_steps(agents: Agents, lanes: Cohort, width: int, xp: Any = jnp) -> dict[str, Any]:
     """Columns by lane and step, for `width` lanes. With `jnp` they stay on the device."""
     lanes = lanes.take(np.resize(np.arange(len(lanes.number)), width))
     usual = int(lanes.trials[0] * agents.task.steps_per_trial())
@@ -91,7 +91,7 @@ def endless(task: Task, what: str) -> ModelError:
     return ModelError(f"{name}.answer has not ended {what} after {MOST_STEPS:,} steps.")
 
 
-def _unpadded(agents: Agents, lanes: Lanes, width: int) -> dict[str, np.ndarray]:
+def _unpadded(agents: Agents, lanes: Cohort, width: int) -> dict[str, np.ndarray]:
     columns, count = padded_steps(agents, lanes, width, np), len(lanes.number)
     real = columns.pop("real")[:count]
     kept = slice(None) if real.all() else real.ravel()
@@ -101,13 +101,13 @@ def _unpadded(agents: Agents, lanes: Lanes, width: int) -> dict[str, np.ndarray]
 
 
 @CompiledOnce
-def _begin(agents: Agents, lanes: Lanes) -> Episode:
+def _begin(agents: Agents, lanes: Cohort) -> Episode:
     return hardware.current().sharded(lambda own, x: x.begin(own), lanes, agents, axis=-1)
 
 
 @CompiledOnce
 def _advance(
-    agents: Agents, lanes: Lanes, episodes: Episode, length: Static
+    agents: Agents, lanes: Cohort, episodes: Episode, length: Static
 ) -> tuple[Episode, dict[str, Array]]:
     episodes, columns = hardware.current().sharded(
         lambda own, x: x.advance(*own, length.value), (lanes, episodes), agents, axis=-1

@@ -6,13 +6,13 @@ from typing import Protocol
 import numpy as np
 from jaxtyping import Float, Int
 
-from rlmaps.builtin.tasks.schedule import per_action_columns, stated_payoffs
 from rlmaps.core.model import Role
 from rlmaps.data.dataset import with_options
 from rlmaps.data.encoding import Encoder
 from rlmaps.data.table import Codes, Table
 from rlmaps.errors import DataError
-from rlmaps.fitting.fit import Problem
+from rlmaps.problem.definition import Problem
+from rlmaps.problem.schedule import per_action_columns, stated_payoffs
 
 PerAction = Float[np.ndarray, "step action"]
 

@@ -8,13 +8,13 @@ import pandas as pd
 from jaxtyping import Int
 
 from rlmaps.core.parameters import Summary
-from rlmaps.core.space import Space
 from rlmaps.core.task import Task
 from rlmaps.data.files import Source
-from rlmaps.data.parameter_table import read_parameters
+from rlmaps.engine.batches import Coefficients
 from rlmaps.errors import RlmapsError
-from rlmaps.execution.batches import Coefficients
-from rlmaps.execution.chunks import at_least, tell
+from rlmaps.parameters.space import Space
+from rlmaps.parameters.tables import read_parameters
+from rlmaps.runtime.chunks import at_least, tell
 
 Subjects = Int[np.ndarray, " subject"]
 

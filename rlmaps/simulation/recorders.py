@@ -14,10 +14,10 @@ from jaxtyping import Array
 from rlmaps.core import transition
 from rlmaps.core.checks import call, explain
 from rlmaps.core.model import Model, State, as_role, responses_of
-from rlmaps.core.parameter_map import fingerprint
 from rlmaps.core.responses import Choice
 from rlmaps.core.steps import MARKS, Design, Step
 from rlmaps.errors import ModelError, RlmapsError, unknown
+from rlmaps.parameters.parameter_map import fingerprint
 
 Quantity = str | Callable[[Step], Any]
 

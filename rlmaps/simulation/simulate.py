@@ -6,20 +6,20 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from rlmaps.catalogue import ModelLike, TaskLike, find_model, find_task, name_of
 from rlmaps.core.model import Model, as_role, outcomes_of
-from rlmaps.core.parameter_map import ParameterMap
-from rlmaps.core.space import Constraints, Space
 from rlmaps.core.steps import MARKS
 from rlmaps.data.frames import labels_of
 from rlmaps.data.options import TableOptions
-from rlmaps.data.parameter_table import TRUE
-from rlmaps.execution.batches import Coefficients
-from rlmaps.execution.chunks import at_least
-from rlmaps.execution.hardware import placed
-from rlmaps.fitting.reuse import Parameters, table_in
-from rlmaps.output import record_of
-from rlmaps.simulation.agents import Agents, Lanes
+from rlmaps.engine.batches import Coefficients
+from rlmaps.inference.reuse import Parameters, table_in
+from rlmaps.parameters.parameter_map import ParameterMap
+from rlmaps.parameters.space import Constraints, Space
+from rlmaps.parameters.tables import TRUE
+from rlmaps.problem.catalogue import ModelLike, TaskLike, find_model, find_task, name_of
+from rlmaps.results.output import record_of
+from rlmaps.runtime.chunks import at_least
+from rlmaps.runtime.hardware import placed
+from rlmaps.simulation.agents import Agents, Cohort
 from rlmaps.simulation.in_task import design_for, simulate_steps
 from rlmaps.simulation.population import Subjects, population
 
@@ -41,6 +41,7 @@ def simulate(
     quiet: bool = False,
     device: str | None = None,
     client: Any = None,
+    engine: str | None = None,
     **reading: Unpack[TableOptions],
 ) -> pd.DataFrame:
     """A table of simulated trials that `fit` takes as it is, with `true_<parameter>` columns.
@@ -67,8 +68,8 @@ def simulate(
     labels, coefficients, schedules = population(
         space, world, source, subjects, trials, at_least(0, seed, "seed")
     )
-    lanes = Lanes.of(coefficients, schedules, np.arange(len(labels)), seed, trials)
-    columns, lengths = simulate_steps(Agents.of(space.build, world), lanes, threads, quiet)
+    lanes = Cohort.of(coefficients, schedules, np.arange(len(labels)), seed, trials)
+    columns, lengths = simulate_steps(Agents.of(space.model_map, world), lanes, threads, quiet)
     table = _table(learner, space, labels, coefficients, columns, lengths)
     options = {
         "model": name_of(model),
@@ -92,7 +93,7 @@ def _table(
     lengths: Subjects,
 ) -> pd.DataFrame:
     """The steps as a lab would have saved them: labels for codes, and gaps for no response."""
-    subject, design = np.repeat(np.arange(len(labels)), lengths), space.build.design
+    subject, design = np.repeat(np.arange(len(labels)), lengths), space.model_map.design
     table: dict[Any, Any] = {name: cells.array.take(subject) for name, cells in labels.items()}
     begun = np.cumsum(columns["first"])
     columns["trial"] = begun - begun[np.searchsorted(subject, np.arange(len(labels)))][subject] + 1
@@ -128,7 +129,7 @@ def _table(
         if name in outcomes_of(model) and model.outcomes_may_lack and "teaches" in columns:
             values = np.where(columns["teaches"], values, np.nan)
         table[f"task_{name}" if name in table else name] = values
-    for i, name in enumerate(space.build.names):
+    for i, name in enumerate(space.model_map.names):
         if name in space.reported or (coefficients[:, i] != space.fixed[name]).any():
             table[TRUE + name] = coefficients[subject, i]
     return pd.DataFrame(table, copy=False)

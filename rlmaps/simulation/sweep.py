@@ -10,23 +10,30 @@ import jax
 import numpy as np
 import pandas as pd
 
-from rlmaps.catalogue import ModelLike, TaskLike, find_function, find_model, find_task, name_of
 from rlmaps.core.model import Model
-from rlmaps.core.parameter_map import ParameterMap
 from rlmaps.core.parameters import declarations
-from rlmaps.core.space import Constraints, Space
 from rlmaps.core.steps import MOST_STEPS, Design
 from rlmaps.core.task import Task
 from rlmaps.data.frames import labels_of, one_column_each
 from rlmaps.data.options import as_tuple
 from rlmaps.errors import RlmapsError, unknown
-from rlmaps.execution.chunks import at_least
-from rlmaps.execution.hardware import placed
-from rlmaps.output import record_of
-from rlmaps.simulation.agents import Agents, Lanes
+from rlmaps.parameters.parameter_map import ParameterMap
+from rlmaps.parameters.space import Constraints, Space
+from rlmaps.problem.catalogue import (
+    ModelLike,
+    TaskLike,
+    find_function,
+    find_model,
+    find_task,
+    name_of,
+)
+from rlmaps.results.output import record_of
+from rlmaps.runtime.chunks import at_least
+from rlmaps.runtime.hardware import placed
+from rlmaps.simulation.agents import Agents, Cohort
+from rlmaps.simulation.experiments import InTask
 from rlmaps.simulation.population import Expected, draw
 from rlmaps.simulation.recorders import Quantity, Recorder, Recording
-from rlmaps.simulation.stages import InTask
 from rlmaps.simulation.totals import refuse_large, totals_of
 
 Record = Quantity | Recorder
@@ -53,6 +60,7 @@ def sweep(
     quiet: bool = False,
     device: str | None = None,
     client: Any = None,
+    engine: str | None = None,
 ) -> pd.DataFrame:
     """Simulate every combination in a grid. No step is kept, so memory does not grow with them.
 
@@ -89,10 +97,10 @@ def sweep(
     recorders, tables = _recorders(record), []
     for values in itertools.product(*(axes[name] for name in of_task)):
         chosen = dict(zip(of_task, values, strict=True))
-        stage = InTask.of(task, trials, {**(settings or {}), **chosen}, {})
-        world = stage.task
-        count = stage.trials
-        design = stage.design(learner, name_of(model))
+        experiment = InTask.of(task, trials, {**(settings or {}), **chosen}, {})
+        world = experiment.task
+        count = experiment.trials
+        design = experiment.design(learner, name_of(model))
         size = MOST_STEPS if every is None else at_least(1, every, "every")
         most = -(-count // size) if by is None else at_least(1, bins, "bins")
         recording = Recording(recorders, design, by, size, most)
@@ -155,21 +163,21 @@ def _grid(
     runs: int,
     seed: int,
     trials: int,
-) -> tuple[pd.DataFrame, Lanes]:
+) -> tuple[pd.DataFrame, Cohort]:
     """Each lane's labels and values. What is neither given nor varied is drawn for each run."""
-    build, blocks = ParameterMap(model, design), []
+    model_map, blocks = ParameterMap(model, design), []
     points = [dict(zip(axes, x, strict=True)) for x in itertools.product(*axes.values())]
     for point in points:
         fix = {**(constraints.get("fix") or {}), **point}
-        space = Space(build, cast(Constraints, {**constraints, "fix": fix}), keep_given=True)
+        space = Space(model_map, cast(Constraints, {**constraints, "fix": fix}), keep_given=True)
         blocks.append(draw(space, Expected(task), runs, seed))
     coefficients = np.concatenate(blocks)
     numbers = np.tile(np.arange(runs), len(points))
     labels = {name: np.repeat([float(x[name]) for x in points], runs) for name in axes}
     labels["run"] = numbers + 1
-    labels |= {name: coefficients[:, build.names.index(name)] for name in space.free}
+    labels |= {name: coefficients[:, model_map.names.index(name)] for name in space.free}
     schedules = numbers % max(len(task.subjects()), 1)
-    return pd.DataFrame(labels), Lanes.of(coefficients, schedules, numbers, seed, trials)
+    return pd.DataFrame(labels), Cohort.of(coefficients, schedules, numbers, seed, trials)
 
 
 def _table(

@@ -8,10 +8,10 @@ import numpy as np
 from jax import lax
 
 from rlmaps.core.steps import MOST_STEPS
+from rlmaps.engine.compiling import CompiledOnce
 from rlmaps.errors import RlmapsError
-from rlmaps.execution import hardware
-from rlmaps.execution.loops import CompiledOnce
-from rlmaps.simulation.agents import Agents, Lanes
+from rlmaps.runtime import hardware
+from rlmaps.simulation.agents import Agents, Cohort
 from rlmaps.simulation.in_task import endless, in_chunks
 from rlmaps.simulation.population import MOST_ROWS
 from rlmaps.simulation.recorders import Recording
@@ -24,7 +24,7 @@ def refuse_large(numbers: int) -> None:
         )
 
 
-def totals_of(agents: Agents, lanes: Lanes, threads: int | None, quiet: bool) -> list[Any]:
+def totals_of(agents: Agents, lanes: Cohort, threads: int | None, quiet: bool) -> list[Any]:
     count, recording = len(lanes.number), cast(Recording, agents.observe)
     numbers = recording.bins * sum(x.size for x in agents.observed()["values"])
     refuse_large(count * numbers)
@@ -32,7 +32,7 @@ def totals_of(agents: Agents, lanes: Lanes, threads: int | None, quiet: bool) ->
     return jax.tree.map(lambda *pieces: np.concatenate(pieces), *totals)
 
 
-def _job(agents: Agents, lanes: Lanes, width: int) -> list[Any]:
+def _job(agents: Agents, lanes: Cohort, width: int) -> list[Any]:
     count, bins = len(lanes.number), cast(Recording, agents.observe).bins
     padded = lanes.take(np.resize(np.arange(count), width))
     totals, highest, done = jax.device_get(_recorded(agents, padded))
@@ -44,11 +44,11 @@ def _job(agents: Agents, lanes: Lanes, width: int) -> list[Any]:
 
 
 @CompiledOnce
-def _recorded(agents: Agents, lanes: Lanes) -> Any:
+def _recorded(agents: Agents, lanes: Cohort) -> Any:
     return hardware.current().sharded(_record, lanes, agents, axis=-1)
 
 
-def _record(lanes: Lanes, agents: Agents) -> Any:
+def _record(lanes: Cohort, agents: Agents) -> Any:
     """The totals by bin and lane, each lane's highest bin, and whether it came to its end."""
     recording, count = cast(Recording, agents.observe), len(lanes.number)
     kinds = agents.observed()["values"]

@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from rlmaps.builtin.models.values import inverse_temperature
+from rlmaps.core.labels import natural_key
 from rlmaps.core.model import Model, Role
 from rlmaps.core.parameters import Scalar, parameter
 from rlmaps.core.responses import Choice
 from rlmaps.core.steps import Design, Step
-from rlmaps.data.cells import natural_key
 from rlmaps.errors import DataError, listing, option
 
 if TYPE_CHECKING:

@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rlmaps.papers.ballard.events import PREDICT_TARGET
-from rlmaps.plots.style import colour, panels, styled
+from rlmaps.plots.style import colour, panels
+from rlmaps.results.figures import styled
 
 _ORDER = ["B", "A+B", "A+C", "C"]
 

@@ -2,9 +2,9 @@
 
 import os
 
-from rlmaps.execution.chunks import progress
 from rlmaps.papers.ballard import behaviour, brain, events
 from rlmaps.papers.findings import Findings
+from rlmaps.runtime.chunks import progress
 
 
 def run(data: str | os.PathLike[str] | None, seed: int, quiet: bool) -> Findings:

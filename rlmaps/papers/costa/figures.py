@@ -7,7 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rlmaps.plots.style import colour, heatmap, panels, styled
+from rlmaps.plots.style import colour, heatmap, panels
+from rlmaps.results.figures import styled
 
 _LINES = ("-", "--")
 

@@ -8,10 +8,10 @@ import pandas as pd
 from scipy import stats
 
 import rlmaps as rl
-from rlmaps.execution.chunks import progress
 from rlmaps.papers.costa import behaviour, cohort, figures, modelling
 from rlmaps.papers.costa.modelling import PAPERS_RECOVERY
 from rlmaps.papers.findings import Findings
+from rlmaps.runtime.chunks import progress
 
 COHORTS = 10
 _HA, _HB = PAPERS_RECOVERY

@@ -8,7 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rlmaps.plots.style import colour, panels, styled
+from rlmaps.plots.style import colour, panels
+from rlmaps.results.figures import styled
 
 Panel = Callable[[Axes], Any]
 

@@ -3,10 +3,10 @@
 import os
 
 import rlmaps as rl
-from rlmaps.execution.chunks import progress
 from rlmaps.papers.findings import Findings
 from rlmaps.papers.song import cues, pauses, reversals, survey, training
 from rlmaps.papers.song.experiments import Lab
+from rlmaps.runtime.chunks import progress
 
 ANALYSES = (
     pauses.activity,

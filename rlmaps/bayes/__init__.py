@@ -1,1 +1,0 @@
-"""Hierarchical models of subjects: sampled, or fitted by empirical Bayes."""

@@ -1,1 +1,0 @@
-"""Running one-subject functions on many subjects: SIMD lanes, chunks and threads."""

@@ -1,1 +1,0 @@
-"""Fitting each subject: the likelihood, the optimiser, starts and uncertainty."""

@@ -1,0 +1,1 @@
+"""Estimating parameters: by optimising, by empirical Bayes or by sampling."""

@@ -1,0 +1,59 @@
+"""What every method of fitting is told, and what it finds."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import optax
+import pandas as pd
+from jaxtyping import Bool, Float
+
+from rlmaps.data.trials import Units
+from rlmaps.parameters.space import PerUnit
+
+Starts = int | Sequence[Mapping[str, float]] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """How to search; see `fit`."""
+
+    method: str = "mle"
+    priors: Mapping[str, Any] | None = None
+    starts: Starts = None
+    optimizer: optax.GradientTransformation | None = None
+    max_iterations: int = 500
+    seed: int = 0
+    threads: int | None = None
+    chunk_size: int | None = None
+    quiet: bool = False
+    formula: str | Sequence[str] | None = None
+    cohort: int | None = None
+    level: float = 0.95
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimates:
+    """What was found for each unit; NaN where it was not fitted. `extra` is the method's own."""
+
+    values: PerUnit
+    errors: PerUnit
+    loglik: Float[np.ndarray, " unit"]
+    converged: Bool[np.ndarray, " unit"]
+    flags: np.ndarray
+    extra: dict[str, Float[np.ndarray, " unit"]]
+    effects: pd.DataFrame | None = None
+
+    @classmethod
+    def blank(cls, units: int, free: int) -> "Estimates":
+        values, errors, loglik = (
+            np.full(shape, np.nan) for shape in ((units, free), (units, free), units)
+        )
+        return cls(values, errors, loglik, np.zeros(units, bool), np.full(units, "", object), {})
+
+    def put(self, units: Units, found: "Estimates", rows: Any = slice(None)) -> None:
+        for name in ("values", "errors", "loglik", "converged", "flags"):
+            getattr(self, name)[units] = getattr(found, name)[rows]
+        for name, values in found.extra.items():
+            self.extra.setdefault(name, np.full(len(self.loglik), np.nan))[units] = values[rows]

@@ -1,0 +1,156 @@
+"""Telling whether a model is the one that made a result, without running what the result names.
+
+A built-in model is known by its name. Any other is known by what it computes: its likelihood on a
+few made-up trials. Unlike a hash of code, that sees imports and globals, and outlasts an edited
+comment, a moved file and a new JAX.
+"""
+
+import functools
+import json
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlmaps.builtin.models import MODELS, PARTS
+from rlmaps.core.model import Model
+from rlmaps.core.parameters import declarations, with_values
+from rlmaps.core.parts import WithParts
+from rlmaps.core.steps import MARKS, Design
+from rlmaps.data.trials import Trials
+from rlmaps.engine.batches import current_code, step_logliks
+from rlmaps.errors import RlmapsError
+from rlmaps.parameters.parameter_map import ParameterMap, fingerprint
+from rlmaps.parameters.space import Space
+
+Record = dict[str, Any]
+
+_POINTS, _STEPS, _VALUES = 3, 60, 8
+
+
+def identity_of(space: Space, trials: Trials) -> Record:
+    """What a record keeps of the model."""
+    if (name := built_in_name(space.model_map.model)) is not None:
+        return {"name": name}
+    ranges = space.ranges(trials, len(trials.labels)).take(slice(1))
+    shares = np.random.default_rng(0).random((_POINTS, len(space.free)))
+    low, high = ranges.typical_low, ranges.typical_high
+    points = space.coefficients((low + (high - low) * shares) * ranges.scale)
+    probe = {
+        "design": [
+            [x if isinstance(x, int | float) else str(x) for x in labels]
+            for labels in (trials.design.actions, trials.design.stimuli)
+        ],
+        "points": {x: points[:, space.model_map.names.index(x)].tolist() for x in space.reported},
+        "columns": {
+            name: {"type": column.dtype.name, "values": _some_of(column)}
+            for name, column in trials.columns.items()
+            if name not in MARKS or name in ("first", "terminal")
+        },
+    }
+    code = current_code(space.model_map, trials.columns)
+    return {"probe": probe, "loglik": _remembered(space.model_map, code, json.dumps(probe))}
+
+
+@functools.lru_cache(maxsize=32)
+def _remembered(model_map: ParameterMap, code: str, probe: str) -> list[float]:
+    return _logliks(model_map.model, json.loads(probe))
+
+
+def has_made(model: Model, record: Record) -> bool:
+    """Format 1 has only the name that the model was given by."""
+    if "model" not in record:
+        return _is_named(model, record["options"]["model"])
+    identity = record["model"]
+    if "name" in identity:
+        return built_in_name(model) == identity["name"]
+    try:
+        found = _logliks(model, identity["probe"])
+    except (KeyError, RlmapsError):
+        return False
+    return bool(np.allclose(found, identity["loglik"], rtol=1e-7, atol=0))
+
+
+def refuse_other_model(model: Model, record: Record, source: Any) -> None:
+    if not has_made(model, record):
+        raise RlmapsError(
+            f"{source} is of the model {record['options']['model']} as it was then, and this one "
+            "is another or has been edited. Use that model, or fit this one. To borrow only the "
+            "values, give them as a plain table, without a .json file beside it."
+        )
+
+
+def built_in_in(record: Record) -> str | None:
+    """The name of the record's model, if that needs no code of the user's."""
+    name = record["model"].get("name") if "model" in record else record["options"]["model"]
+    base, *parts = (piece.strip() for piece in str(name).split("+"))
+    return name if base in MODELS and set(parts) <= PARTS.keys() else None
+
+
+def built_in_name(model: Model) -> str | None:
+    base, *parts = _names(model)
+    if base is None or None in parts:
+        return None
+    return "+".join([base, *sorted(map(str, parts))])
+
+
+def _pieces(model: Model) -> list[Any]:
+    return [model.base, *model.parts] if type(model) is WithParts else [model]
+
+
+def _names(model: Model) -> list[str | None]:
+    """Of the base and each part; None for those that are not built in."""
+
+    def key(piece: Any) -> Any:
+        return fingerprint(with_values(piece, dict.fromkeys(declarations(piece))))
+
+    known = (*MODELS.items(), *PARTS.items())
+    return [
+        next((name for name, (x, _) in known if type(x) is type(own) and key(x) == key(own)), None)
+        for own in _pieces(model)
+    ]
+
+
+def _is_named(model: Model, recorded: str) -> bool:
+    """A class counts as the same in any file, and an object was recorded by its class."""
+    if recorded == type(model).__name__:
+        return True
+    # A plus sign may be part of a file's path, but not after its name.
+    pieces = re.sub(r"^.+?\.py:|(?<=\+)[^+]+?\.py:", "", recorded).split("+")
+    own = [name or type(x).__name__ for name, x in zip(_names(model), _pieces(model), strict=True)]
+    return sorted(own) == sorted(piece.strip() for piece in pieces)
+
+
+def _some_of(column: np.ndarray) -> list[Any]:
+    distinct = np.unique(column[:: max(len(column) // 5003, 1)][:5003], axis=0)
+    places = np.linspace(0, len(distinct) - 1, min(len(distinct), _VALUES)).astype(int)
+    return np.nan_to_num(distinct[places]).tolist()
+
+
+def _logliks(model: Model, probe: Record) -> list[float]:
+    model_map = ParameterMap(model, Design(*probe["design"]))
+    if probe["points"].keys() - set(model_map.names):
+        raise KeyError("The model lacks a parameter.")
+    defaults = {
+        x: [each.fixed] * _POINTS
+        for x, each in model_map.declared.items()
+        if each.fixed is not None
+    }
+    coefficients = np.reshape(
+        [(defaults | probe["points"])[x] for x in model_map.names], (-1, _POINTS)
+    ).T
+    # NumPy keeps the numbers of RandomState the same in all versions.
+    random, count = np.random.RandomState(0), _POINTS * _STEPS
+    columns = {
+        name: np.array(x["values"], x["type"])[
+            random.randint(len(x["values"]), size=count, dtype="i8")
+        ]
+        for name, x in sorted(probe["columns"].items())
+    }
+    labels, starts = pd.DataFrame(index=range(_POINTS)), _STEPS * np.arange(_POINTS + 1)
+    trials = Trials(columns, model_map.design, starts, labels, np.zeros(count, bool), None, {}, ())
+    found = np.nan_to_num(
+        step_logliks(model_map, trials, coefficients, 1), nan=1, posinf=2, neginf=3
+    )
+    return trials.per_unit(found).tolist()

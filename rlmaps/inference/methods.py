@@ -1,0 +1,53 @@
+"""The ways to fit, by name."""
+
+from rlmaps.data.resident import Fittable
+from rlmaps.data.table import Table
+from rlmaps.data.trials import Trials
+from rlmaps.errors import RlmapsError, unknown
+from rlmaps.inference.estimates import Estimates, Method
+from rlmaps.inference.optimise.driver import plan, run
+from rlmaps.inference.optimise.least_squares import least_squares
+from rlmaps.parameters.space import Space
+
+METHODS = {
+    "mle": "maximum likelihood",
+    "map": "maximum a posteriori",
+    "wls": "weighted least squares",
+    "em": "empirical Bayes",
+    "nuts": "hierarchical posterior means",
+}
+POOLING = ("em", "nuts")
+# These need no column on the host.
+ON_DEVICE = ("mle", "map")
+
+
+def estimate(
+    space: Space, trials: Fittable, fitting: Method, table: Table | None = None
+) -> Estimates:
+    """Formulas read their columns from the user's `table`."""
+    if fitting.method not in METHODS:
+        raise unknown("method", fitting.method, METHODS)
+    if fitting.priors and fitting.method not in ("map", "nuts"):
+        name = METHODS[fitting.method].capitalize()
+        raise RlmapsError(f"{name} uses no priors. Add --method map.")
+    if fitting.formula and fitting.method not in POOLING:
+        raise RlmapsError("A formula needs a population. Add --method em, or use `sample`.")
+    if fitting.method in ON_DEVICE:
+        return run(space, plan(space, trials, fitting), fitting)
+    assert isinstance(trials, Trials)
+    if fitting.method == "em":
+        from rlmaps.inference.empirical import empirical_bayes
+
+        return empirical_bayes(space, trials, fitting, table)
+    if fitting.method == "nuts":
+        from rlmaps.inference.nuts.cohorts import posterior_means
+
+        return posterior_means(space, trials, fitting, table)
+    return least_squares(space, trials, fitting)
+
+
+def refuse_pooling(fitting: Method, analysis: str) -> None:
+    if fitting.method in POOLING:
+        raise RlmapsError(
+            f"{analysis} fits each data set by itself, which --method {fitting.method} does not."
+        )

@@ -1,0 +1,1 @@
+"""Sampling hierarchical posteriors."""

@@ -1,0 +1,216 @@
+"""The `sample` function, and the tree of draws that it returns."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+
+from rlmaps.core.model import response_of, responses_of
+from rlmaps.core.rollout import predicted_responses
+from rlmaps.core.scans import step_latents
+from rlmaps.data.dataset import Data, read
+from rlmaps.data.frames import one_column_each
+from rlmaps.data.options import ReadOptions, as_tuple
+from rlmaps.engine.batches import loglik_by_name
+from rlmaps.errors import DataError, listing, unknown
+from rlmaps.inference.identity import identity_of
+from rlmaps.inference.nuts.posterior import Effort, Posterior, sample_population
+from rlmaps.inference.population import Population, Structure
+from rlmaps.parameters.space import Constraints
+from rlmaps.problem.catalogue import ModelLike
+from rlmaps.problem.definition import Problem
+from rlmaps.results import trees
+from rlmaps.results.output import check_destination, record_of
+from rlmaps.runtime.chunks import tell
+from rlmaps.runtime.hardware import placed
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+EXTRAS = ("loglik", "predictions", "latents")
+# Values for each step are kept for at most this many draws, spread evenly.
+KEPT_DRAWS = 1000
+_JITTER = 2e-4
+
+
+@placed
+def sample(
+    model: ModelLike,
+    data: Data,
+    *,
+    formula: str | Sequence[str] | None = None,
+    pooling: str = "partial",
+    correlations: bool = False,
+    priors: Mapping[str, Any] | None = None,
+    prior_only: bool = False,
+    fix: Mapping[str, float] | None = None,
+    free: str | Sequence[str] | None = None,
+    bounds: Mapping[str, tuple[float, float]] | None = None,
+    chains: int = 4,
+    draws: int = 1000,
+    warmup: int = 400,
+    target_accept: float = 0.8,
+    retries: int = 3,
+    keep: str | Sequence[str] = (),
+    out: str | os.PathLike[str] | None = None,
+    as_tree: bool = False,
+    seed: int = 0,
+    threads: int | None = None,
+    quiet: bool = False,
+    device: str | None = None,
+    client: Any = None,
+    engine: str | None = None,
+    **reading: Unpack[ReadOptions],
+) -> Any:
+    """Sample a hierarchical posterior with NUTS. ArviZ's functions take the result.
+
+    Args:
+        formula: such as "learning_rate ~ group + (1 + condition | subject)".
+        pooling: "partial" for a hierarchy, "none" for separate subjects, or "complete" for one set.
+        correlations: estimate how subjects' parameters go together.
+        priors: NumPyro distributions or their text, for `<parameter>_group` on the parameter's own
+            scale, and for `<parameter>_sd` and `<parameter>_effect` on its link's.
+        prior_only: leave the likelihood out, to see what the priors imply.
+        retries: how often to sample on, or again, if the chains have not converged.
+        keep: also compute "loglik", "predictions" or "latents" for each trial.
+        out: a netCDF file, which is written before those are computed, and again after.
+        as_tree: return an xarray DataTree even under ArviZ 0.x, which saves importing it.
+
+    Other keywords are those of `fit`. `result.posterior.attrs["converged"]` has the verdict.
+    """
+    for extra in set(as_tuple(keep)) - set(EXTRAS):
+        raise unknown("thing to keep", extra, EXTRAS)
+    problem = Problem.of(
+        model,
+        read(data, **reading),
+        Constraints(fix=fix, free=free, bounds=bounds),
+    )
+    if out is not None:
+        check_destination(Path(out), [problem.dataset.path] if problem.dataset.path else [])
+    tell(problem.trials.understood, quiet)
+    effort = Effort(chains, draws, warmup, target_accept, retries, prior_only, seed, threads, quiet)
+    posterior = sample_problem(problem, Structure(formula, pooling, correlations, priors), effort)
+    tree = tree_of(problem, posterior, effort)
+    for extra in (None, *as_tuple(keep)):
+        if extra:
+            name, group = _extra(extra, posterior, effort)
+            tree[name] = group
+        if out is not None:
+            trees.save_tree(tree, out)
+    return tree if as_tree else trees.for_arviz(tree)
+
+
+def population_of(problem: Problem, structure: Structure) -> Population:
+    trials = problem.trials
+    if not len(trials.usable):
+        raise DataError(f"No subject can be fitted: {listing(set(trials.refusals.values()))}.")
+    return Population(problem.space, trials.take(trials.usable), problem.dataset.table, structure)
+
+
+def sample_problem(problem: Problem, structure: Structure, effort: Effort) -> Posterior:
+    labels = problem.trials.labels.astype(str)
+    tell(
+        [
+            f"Leaving out {' '.join(labels.iloc[unit])}: {why}."
+            for unit, why in sorted(problem.trials.refusals.items())
+        ]
+    )
+    posterior = sample_population(population_of(problem, structure), effort)
+    if posterior.converged:
+        tell([f"Converged: {posterior.verdict}."], effort.quiet)
+    else:
+        tell(
+            [
+                f"NOT CONVERGED: {posterior.verdict}. Do not rely on it. Raise --retries, or "
+                "simplify the model."
+            ]
+        )
+    return posterior
+
+
+def tree_of(problem: Problem, posterior: Posterior, effort: Effort) -> "xr.DataTree":
+    import xarray as xr
+
+    population, response = posterior.population, response_of(problem.model)
+    options = problem.options | vars(population.structure) | dataclasses.asdict(effort)
+    responses, identity = responses_of(problem.model), identity_of(problem.space, problem.trials)
+    record = record_of("sample", options, problem.trials, responses, identity) | {
+        "units": population.trials.labels.astype(object).to_dict("list"),
+        "free": problem.space.free,
+        "fixed": {
+            name: problem.space.fixed[name]
+            for name in problem.space.reported
+            if name in problem.space.fixed
+        },
+        "varies_within_units": population.varies_within_units,
+    }
+    quantities = trees.dataset_of(population.quantities(posterior.effects))
+    quantities.attrs = {
+        "rlmaps": json.dumps(record, default=str),
+        "converged": int(posterior.converged),
+        "diagnostics": str(posterior.verdict),
+    }
+    statistics = posterior.statistics | {"diverging": posterior.statistics["diverging"] > 0}
+    trials, scored = population.trials, population.trials.mark("scored")
+    rows = {"row": trials.table_rows[scored]}
+    subject = trials.per_step(trials.subjects[0])[scored]
+    groups = {
+        "posterior": quantities,
+        "sample_stats": trees.dataset_of({name: (x, {}) for name, x in statistics.items()}),
+        "unconstrained_posterior": trees.dataset_of(
+            {"effects": (posterior.vectors, {"entry": range(posterior.vectors.shape[-1])})}
+        ),
+        "observed_data": trees.dataset_of({response: (trials.columns[response][scored], rows)}),
+        "constant_data": trees.dataset_of({"subject_index": (subject, rows)}),
+    }
+    return xr.DataTree.from_dict(groups)
+
+
+def per_response(
+    posterior: Posterior, function: Any, threads: int | None, seed: int | None = None
+) -> np.ndarray:
+    """A function's one output for each scored step, by chain and draw."""
+    scored = posterior.population.trials.mark("scored")
+    chunks = (
+        x[:, scored]
+        for found in posterior.over_draws(function, threads, seed)
+        for x in found.values()
+    )
+    values = np.concatenate(
+        [x.astype(np.float32 if x.dtype.kind == "f" else np.int8) for x in chunks]
+    )
+    return values.reshape(*posterior.vectors.shape[:2], -1)
+
+
+def mean_latents(posterior: Posterior, threads: int | None) -> dict[str, np.ndarray]:
+    """Each latent's mean over 200 draws, for each step."""
+    few, sums = posterior.thinned(200), dict[str, np.ndarray]()
+    for found in few.over_draws(step_latents, threads):
+        sums = {name: sums.get(name, 0) + x.sum(axis=0) for name, x in found.items()}
+    return {name: x / np.prod(few.vectors.shape[:2]) for name, x in sums.items()}
+
+
+def _extra(kind: str, posterior: Posterior, effort: Effort) -> tuple[str, "xr.Dataset"]:
+    trials = posterior.population.trials
+    response = response_of(posterior.population.space.model_map.model)
+    if kind == "latents":
+        latents = one_column_each(mean_latents(posterior, effort.threads), trials.design)
+        return "latents", trees.dataset_of(
+            {name: (x, {"step_row": trials.table_rows}) for name, x in latents.items()}
+        )
+    few = posterior.thinned(KEPT_DRAWS)
+    rows = {"row": trials.table_rows[trials.mark("scored")]}
+    draws = np.arange(posterior.vectors.shape[1])[:: posterior.stride(KEPT_DRAWS)]
+    if kind == "loglik":
+        values = per_response(few, loglik_by_name, effort.threads)
+        # ArviZ 1.x refuses a response that is as likely in all draws, as a first choice is.
+        is_constant = np.ptp(values, axis=(0, 1)) < _JITTER
+        ramp = np.linspace(-_JITTER, _JITTER, np.prod(values.shape[:2]))
+        values[..., is_constant] += ramp.reshape(*values.shape[:2], 1)
+        return "log_likelihood", trees.dataset_of({response: (values, rows)}, draws)
+    values = per_response(few, predicted_responses, effort.threads, effort.seed)
+    return "posterior_predictive", trees.dataset_of({response: (values, rows)}, draws)

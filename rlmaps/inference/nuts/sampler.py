@@ -1,0 +1,215 @@
+"""NumPyro's NUTS on a hierarchy: one thread per chain, with a warm-up that all chains share."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from numpyro.infer import hmc_util
+
+from rlmaps.engine.compiling import CompiledOnce
+from rlmaps.errors import DataError
+from rlmaps.inference.episodes import Episodes
+from rlmaps.inference.hierarchy import Density, Hierarchy, Site
+from rlmaps.inference.nuts.metric import Metric
+from rlmaps.runtime.chunks import run_chunks
+from rlmaps.runtime.resuming import remembered
+
+STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "diverging", "step_size")
+_BLOCK = 100
+_DEEPEST = 10
+# Each window's share of the warm-up, and its deepest tree: early ones need only find the bulk.
+_WINDOWS = ((0.15, 5), (0.2, 7), (0.4, _DEEPEST), (0.25, _DEEPEST))
+
+
+class Draws(NamedTuple):
+    positions: Float[np.ndarray, "chain draw position"]
+    gradients: Float[np.ndarray, "chain draw position"]
+    statistics: Float[np.ndarray, "chain draw statistic"]
+
+
+class _Settings(NamedTuple):
+    count: Any
+    depth: Any
+    adapts: Any
+    target: Any
+    step_size: Any
+    metric: Metric
+
+
+@CompiledOnce
+def _advance(
+    density: Density, settings: _Settings, position: Array, averaging: Any, seed: Array
+) -> Any:
+    """Up to a block of draws. A first step of size 0 finds the gradient, with the same code."""
+    kinetic = hmc_util.euclidean_kinetic_energy
+    _, leapfrog = hmc_util.velocity_verlet(lambda x: density(settings.metric(x, jnp)), kinetic)
+    unit_mass = jnp.ones_like(position)
+    _, average = hmc_util.dual_averaging()
+
+    def transition(i: Array, carry: Any) -> Any:
+        state, averaging, records = carry
+        for_momentum, for_tree = jax.random.split(jax.random.fold_in(jax.random.key(seed), i))
+        momentum = jax.random.normal(for_momentum, position.shape)
+        is_real = i > 0
+        step_size = is_real * jnp.where(
+            settings.adapts & (averaging[3] > 0), jnp.exp(averaging[0]), settings.step_size
+        )
+        depths = jnp.where(is_real, settings.depth, 1), _DEEPEST
+        tree = hmc_util.build_tree(
+            leapfrog,
+            kinetic,
+            state._replace(r=momentum),
+            unit_mass,
+            step_size,
+            for_tree,
+            max_tree_depth=depths,
+        )
+        state = state._replace(
+            z=tree.z_proposal, potential_energy=tree.z_proposal_pe, z_grad=tree.z_proposal_grad
+        )
+        accepted = tree.sum_accept_probs / tree.num_proposals
+        updated = average(settings.target - accepted, averaging)
+        averaging = jax.tree.map(lambda new, old: jnp.where(is_real, new, old), updated, averaging)
+        statistics = [
+            -state.potential_energy,
+            tree.z_proposal_energy,
+            accepted,
+            tree.num_proposals,
+            tree.diverging,
+            step_size,
+        ]
+        row = jnp.concatenate([state.z, state.z_grad, jnp.array(statistics, float)])
+        return state, averaging, jax.lax.dynamic_update_index_in_dim(records, row, i, 0)
+
+    # Any point with a finite density is accepted in place of one that is infinitely bad.
+    state = hmc_util.IntegratorState(
+        position, position, jnp.asarray(jnp.inf), jnp.zeros_like(position)
+    )
+    records = jnp.zeros((_BLOCK + 1, 2 * len(position) + len(STATISTICS)))
+    return jax.lax.fori_loop(0, settings.count + 1, transition, (state, averaging, records))[1:]
+
+
+def _block(*arguments: Any) -> Sequence[np.ndarray]:
+    return remembered(
+        lambda: (_advance.digest(*arguments), arguments),
+        lambda: jax.tree.leaves(jax.device_get(_advance(*arguments))),
+    )
+
+
+@dataclasses.dataclass
+class Sampler:
+    """Chains that can be warmed up again, and continued."""
+
+    hierarchy: Hierarchy
+    episodes: Episodes
+    weight: float
+    chains: int
+    seed: int
+    threads: int
+    advanced: Callable[[int], Any]
+
+    def __post_init__(self) -> None:
+        size, self._calls = sum(self.hierarchy.sizes), 0
+        self.sites, self._step_size = self.hierarchy.flat_sites(), 0.05
+        self._metric = Metric.identity(self.hierarchy)
+        start = self.hierarchy.split(
+            np.random.default_rng(self.seed).uniform(-0.5, 0.5, (self.chains, size))
+        )
+        self._positions = self.hierarchy.join(
+            start._replace(log_sds=[x - 1 for x in start.log_sds])
+        )
+
+    def warm_up(self, count: int, target: float) -> None:
+        for index, (share, depth) in enumerate(_WINDOWS):
+            draws = self._run(max(round(share * count), 4), depth, target)
+            if np.isinf(draws.statistics[..., 0]).any():
+                raise DataError(
+                    "The likelihood is not finite at the starting values. Check the model with "
+                    "`fit`."
+                )
+            if index < len(_WINDOWS) - 1:
+                self.retune(Draws(*(x[:, x.shape[1] // 3 :] for x in draws)))
+
+    def draw(self, count: int) -> Draws:
+        return self._run(count, _DEEPEST, None)
+
+    def retune(self, draws: Draws) -> None:
+        """Fit the coordinates and the metric to these draws, which must be the latest."""
+        hierarchy = self.hierarchy
+        effects = hierarchy.effects_at(draws.positions, self.sites, np)
+        for index, gradient in enumerate(
+            hierarchy.split(draws.gradients).random if hierarchy.pooled else ()
+        ):
+            _, unit, sd = hierarchy.frame(effects, index, self.sites[index], np)
+            # The gradient of a Gaussian likelihood is a line, whose slope is its precision.
+            random = effects.random[index]
+            value = hierarchy.anchor(effects, index) + random
+            slope = random / sd**2 - gradient / unit
+            centred = value - value.mean(axis=(0, 1))
+            precision = np.maximum(
+                -(centred * slope).mean(axis=(0, 1)) / ((centred**2).mean(axis=(0, 1)) + 1e-12), 0
+            )
+            self.sites[index] = Site(precision, (slope + precision * value).mean(axis=(0, 1)))
+        positions = hierarchy.position_of(effects, self.sites)
+        self._positions, self._metric = positions[:, -1], Metric.of(positions, hierarchy)
+
+    def _run(self, count: int, depth: int, target: float | None) -> Draws:
+        """With a `target` for acceptance, the step size adapts."""
+        self._calls += 1
+        with jax.enable_x64(True):
+            density = jax.device_put(
+                Density(self.hierarchy, self.episodes, self.sites, np.float64(self.weight))
+            )
+        settings = _Settings(
+            0,
+            depth,
+            target is not None,
+            float(target or 0),
+            float(self._step_size),
+            self._metric,
+        )
+        chains = run_chunks(
+            lambda own: self._chain(density, settings, count, int(own[0])),
+            list(np.arange(self.chains)[:, None]),
+            threads=self.threads,
+            doing="",
+            quiet=True,
+        )
+        done = [found for _, found in chains]
+        records, size = np.stack([rows for rows, _ in done]), self._positions.shape[1]
+        if target is not None:
+            self._step_size = np.exp(np.median([log_step for _, log_step in done]))
+        moved, gradients, statistics = np.split(records, [size, 2 * size], axis=-1)
+        draws = Draws(
+            self._metric(moved, np), self._metric.inverse().transpose()(gradients, np), statistics
+        )
+        self._positions = draws.positions[:, -1]
+        return draws
+
+    def _chain(
+        self, density: Density, settings: _Settings, count: int, chain: int
+    ) -> tuple[np.ndarray, float]:
+        averaging: Any = (
+            np.float64(0),
+            np.float64(0),
+            np.float64(0),
+            np.int64(0),
+            np.log(3 * settings.step_size),
+        )
+        position, blocks = self._metric.inverse()(self._positions[chain], np), []
+        for start in range(0, count, _BLOCK):
+            size = min(_BLOCK, count - start)
+            seed = np.random.SeedSequence([self.seed, self._calls, chain, start]).generate_state(
+                1, np.uint64
+            )[0]
+            *averaging, records = _block(
+                density, settings._replace(count=size), position, tuple(averaging), seed
+            )
+            blocks.append(records[1 : size + 1])
+            position = blocks[-1][-1, : len(position)]
+            self.advanced(size)
+        return np.concatenate(blocks), float(averaging[1])

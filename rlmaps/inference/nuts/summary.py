@@ -1,0 +1,41 @@
+"""The table that sums a posterior up."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlmaps.core.keywords import public
+from rlmaps.inference.nuts.diagnostics import convergence
+from rlmaps.results.trees import load_tree
+
+
+@public
+def summarise(posterior: Any, level: float = 0.95) -> pd.DataFrame:
+    """A row for each quantity of a posterior, or of its file, with an equal-tailed interval.
+
+    `converged` is the verdict on the posterior as a whole.
+    """
+    group, names, columns = load_tree(posterior).posterior, [], []
+    for name, array in group.data_vars.items():
+        labels = [array[dimension].to_numpy() for dimension in array.dims[2:]]
+        indices = np.ndindex(array.shape[2:])
+        names += [
+            f"{name}[{', '.join(str(x[i]) for x, i in zip(labels, at, strict=True))}]"
+            if at
+            else name
+            for at in indices
+        ]
+        columns.append(array.to_numpy().reshape(*array.shape[:2], -1))
+    draws = np.concatenate(columns, axis=2)
+    (r_hat, size), flat = convergence(draws), draws.reshape(-1, len(names))
+    low, high = np.quantile(flat, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    table = pd.DataFrame(
+        {"quantity": names, "mean": flat.mean(axis=0), "sd": flat.std(axis=0, ddof=1)}
+    )
+    table = table.assign(low=low, high=high, ess_bulk=size, r_hat=r_hat)
+    return (
+        table.assign(converged=bool(group.attrs["converged"]))
+        if "converged" in group.attrs
+        else table
+    )

@@ -1,0 +1,1 @@
+"""Searching for each unit's best parameters."""

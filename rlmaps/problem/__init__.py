@@ -1,0 +1,1 @@
+"""A model with its data and free parameters, and finding models and tasks by name."""

@@ -1,0 +1,172 @@
+"""A task given as a table of what each action would pay on each trial."""
+
+import dataclasses
+import re
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from rlmaps.core.labels import as_number
+from rlmaps.core.model import Role
+from rlmaps.core.steps import Design, Step
+from rlmaps.core.task import Columns, Task
+from rlmaps.data import ordering, roles
+from rlmaps.data.dataset import read, select_rows, with_options
+from rlmaps.data.encoding import Encoder
+from rlmaps.data.files import Source
+from rlmaps.data.layouts import with_derived
+from rlmaps.data.options import TableOptions
+from rlmaps.data.synonyms import names_for
+from rlmaps.data.table import Table
+from rlmaps.errors import DataError
+
+_CUES = [Role(name, optional=True) for name in ("stimulus", "available")]
+_RECORDED = [Role(name, optional=True) for name in ("choice", "reward", "unchosen_reward")]
+
+
+class Schedule(Task):
+    """A table with one row per trial, which says what every action would pay.
+
+    For each action it has `reward_<action>`, `probability_<action>` (of a reward of 1) or both.
+    With two actions, a subject's own `choice`, `reward` and `unchosen_reward` serve as well, and
+    for models without choices `reward` alone. `stimulus`, `available`, `session` and `run` are
+    used if present. With a `subject` column, each subject has their own schedule.
+    """
+
+    cues: dict[str, Array]
+    rewards: Float[Array, "row action"]
+    chances: Float[Array, "row action"]
+    starts: Int[Array, " subject+1"]
+    subject: Int[Array, ""]
+    layout: Design = eqx.field(static=True)
+    names: tuple[Any, ...] = eqx.field(static=True)
+
+    def design(self) -> Design:
+        return self.layout
+
+    def default_trials(self) -> int:
+        return int(np.diff(self.starts).max())
+
+    def most_trials(self) -> int:
+        return self.default_trials()
+
+    def reward_scale(self) -> float:
+        return float(np.abs(self.rewards).max()) or 1.0
+
+    def subjects(self) -> list[Any]:
+        return list(self.names)
+
+    def for_subject(self, subject: Int[Array, ""]) -> Self:
+        return dataclasses.replace(self, subject=subject % (len(self.starts) - 1))
+
+    def init(self, key: PRNGKeyArray) -> Int[Array, ""]:
+        return jnp.asarray(self.starts)[self.subject]
+
+    def offer(self, row: Int[Array, ""], trial: Int[Array, ""], key: PRNGKeyArray) -> Columns:
+        return {name: jnp.asarray(column)[row] for name, column in self.cues.items()}
+
+    def answer(self, row: Int[Array, ""], step: Step, key: PRNGKeyArray) -> tuple[Array, Columns]:
+        at = row, step.choice if self.layout.actions else 0
+        pays = jax.random.bernoulli(key, jnp.asarray(self.chances)[at])
+        done = row + 1 >= jnp.asarray(self.starts)[self.subject + 1]
+        return row + ~done, {"reward": jnp.asarray(self.rewards)[at] * pays, "done": done}
+
+
+def read_schedule(source: Source, options: TableOptions) -> Schedule:
+    source_table, given = read(source, **options).table, TableOptions(**options)
+    if not source_table.matching(names_for("subject")):
+        given["columns"] = {"subject": None, **options.get("columns", {})}
+    if per_action := per_action_columns(with_derived(with_options(source_table, options))):
+        given["actions"] = tuple(per_action)
+    table = select_rows(with_derived(with_options(source_table, given)))
+    wanted = _CUES if per_action else _CUES + _RECORDED
+    columns = roles.assign(table, wanted)
+    encoder = Encoder(table, columns)
+    encoder.encode(wanted)
+    encoder.refuse_unused_options(reads_stimuli=True)
+    rewards, chances = (
+        stated_payoffs(table, per_action) if per_action else _recorded_payoffs(encoder)
+    )
+    order = ordering.arrange(table, columns, carries=False)
+    if "stimulus" in columns:
+        table.refuse(encoder.absent["stimulus"], f"'{columns['stimulus']}' is empty. Fill it in.")
+    cues = {
+        role.name: ordering.take(encoder.values[role.name], order.rows)
+        for role in _CUES
+        if role.name in columns
+    }
+    if order.resets_at:
+        resets = np.cumsum(order.reset)
+        cues["session"] = resets - np.repeat(resets[order.starts[:-1]], np.diff(order.starts)) + 1
+    names = (
+        order.labels.astype(str).agg(" ".join, axis=1)
+        if table.reading.by
+        else order.labels.iloc[:, 0]
+    )
+    arrays: list[Any] = [
+        cues,
+        *(ordering.take(x, order.rows) for x in (rewards, chances)),
+        order.starts,
+    ]
+    return Schedule(
+        *arrays, np.zeros((), int), encoder.design, tuple(names) if "subject" in columns else ()
+    )  # type: ignore[call-arg]
+
+
+def per_action_columns(table: Table) -> dict[Any, dict[str, Any]]:
+    found: dict[Any, dict[str, Any]] = {}
+    for column in table.frame.columns:
+        if match := re.fullmatch(r"(reward|probability)[_ ](.+)", str(column), re.IGNORECASE):
+            found.setdefault(match[2], {})[match[1].lower()] = column
+    numbered = all(as_number(action) is not None for action in found)
+    order = sorted(
+        found, key=lambda action: (as_number(action) or 0) if numbered else action.casefold()
+    )
+    return {action: found[action] for action in order} if len(found) > 1 else {}
+
+
+def stated_payoffs(
+    table: Table, per_action: dict[Any, dict[str, Any]]
+) -> tuple[np.ndarray, np.ndarray]:
+    def numbers(kind: str, column: Any) -> np.ndarray:
+        if column is None:
+            return np.ones(len(table))
+        values = table.numbers(column)
+        table.refuse(np.isnan(values), f"'{column}' is empty. Every action needs a payoff.")
+        if kind == "probability":
+            table.refuse((values < 0) | (values > 1), f"'{column}' must lie between 0 and 1.")
+        return values
+
+    rewards, chances = (
+        np.column_stack([numbers(kind, columns.get(kind)) for columns in per_action.values()])
+        for kind in ("reward", "probability")
+    )
+    return rewards, chances
+
+
+def _recorded_payoffs(encoder: Encoder) -> tuple[np.ndarray, np.ndarray]:
+    values, chooses = encoder.values, "choice" in encoder.values
+    if "reward" not in values or (
+        chooses and ("unchosen_reward" not in values or encoder.design.n_actions > 2)
+    ):
+        raise DataError(
+            "The table does not say what every action would have paid, so no model can act in it. "
+            "Add a reward_<action> or probability_<action> column for each action, or name a task "
+            "such as reversal."
+        )
+    for name in values.keys() & {role.name for role in _RECORDED}:
+        encoder.table.refuse(
+            encoder.absent[name],
+            f"'{encoder.columns[name]}' is empty, so the payoffs are unknown. Leave such rows out "
+            "with --where.",
+        )
+    rewards = values["reward"][:, None]
+    if chooses:
+        rewards = np.where(
+            values["choice"][:, None] == [0, 1], rewards, values["unchosen_reward"][:, None]
+        )
+    return rewards, np.ones_like(rewards)

@@ -1,0 +1,1 @@
+"""What functions return, the records of how it was made, and writing both."""

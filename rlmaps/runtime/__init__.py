@@ -1,0 +1,1 @@
+"""Where work runs: devices, threads, a cluster, progress and resuming."""
