@@ -1,7 +1,9 @@
 """Whether known parameters, and the model that made the data, come back from a fit."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Unpack, cast
 
@@ -29,7 +31,7 @@ from rlmaps.problem.catalogue import TaskLike, find_model, is_task
 from rlmaps.problem.definition import Problem
 from rlmaps.results.output import record_of
 from rlmaps.results.result import Result
-from rlmaps.runtime.chunks import at_least, tell
+from rlmaps.runtime.chunks import at_least, tell, thread_count
 from rlmaps.runtime.hardware import placed
 from rlmaps.simulation.experiments import Experiment, InTask, experiment_for, model_map_on
 from rlmaps.simulation.population import draw
@@ -269,40 +271,44 @@ _COLUMNS = [
 
 
 def _accuracy(generator: Generator, found: Estimates) -> list[list[Any]]:
-    truth, values = _true_and_fitted(generator, found)
+    (truth, values), fitted = _true_and_fitted(generator, found), ~np.isnan(found.loglik)
+    ranks = _ranked([*truth.T, *values.T])
     rows = []
     for i, name in enumerate(generator.space.free):
-        pair = pd.DataFrame({0: truth[:, i], 1: values[:, i]})
-        se = found.errors[~np.isnan(found.loglik), i]
-        errors, known = pair[1] - pair[0], ~np.isnan(se)
-        correlations = [frame.corr().iloc[0, 1] for frame in (pair, pair.rank())]
+        true, se = truth[:, i], found.errors[fitted, i]
+        errors, known = pd.Series(values[:, i] - true), ~np.isnan(se)
+        correlations = _correlation(true, values[:, i]), _correlation(*ranks[i :: truth.shape[1]])
         spread = [errors.mean(), errors.median(), np.sqrt((errors**2).mean())]
         covered = (errors.abs() <= 1.959964 * se)[known].mean()
         if f"{name}_low" in found.extra:
-            ends = (found.extra[f"{name}_{x}"][~np.isnan(found.loglik)] for x in ("low", "high"))
-            covered = pair[0].between(*ends).mean()
-        rows.append(
-            [
-                generator.name,
-                name,
-                *correlations,
-                *spread,
-                covered,
-                1 - known.sum() / len(found.loglik),
-            ]
-        )
+            ends = (found.extra[f"{name}_{x}"][fitted] for x in ("low", "high"))
+            covered = pd.Series(true).between(*ends).mean()
+        flagged = 1 - known.sum() / len(found.loglik)
+        rows.append([generator.name, name, *correlations, *spread, covered, flagged])
     return rows
 
 
 def _tradeoffs(generator: Generator, found: Estimates) -> list[list[Any]]:
     """Rank correlations of the errors, which a few estimates at a far bound cannot dominate."""
     truth, values = _true_and_fitted(generator, found)
-    matrix = pd.DataFrame(values - truth, columns=list(generator.space.free)).rank().corr()
-    return [
-        [generator.name, a, b, matrix[a][b]]
-        for i, a in enumerate(matrix)
-        for b in matrix.columns[i + 1 :]
-    ]
+    ranks = zip(generator.space.free, _ranked(list((values - truth).T)), strict=True)
+    pairs = itertools.combinations(ranks, 2)
+    return [[generator.name, a, b, _correlation(x, y)] for (a, x), (b, y) in pairs]
+
+
+def _ranked(columns: list[np.ndarray]) -> list[np.ndarray]:
+    """Ties share their mean rank. For a million data sets, pandas would take longer than a GPU."""
+
+    def ranks(values: np.ndarray) -> np.ndarray:
+        _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+        return (np.cumsum(counts) - (counts - 1) / 2)[places]
+
+    with ThreadPoolExecutor(thread_count(None)) as pool:
+        return list(pool.map(ranks, columns))
+
+
+def _correlation(x: np.ndarray, y: np.ndarray) -> float:
+    return float(np.corrcoef(x, y)[0, 1]) if len(x) > 1 and np.ptp(x) and np.ptp(y) else np.nan
 
 
 def _estimates(generator: Generator, found: Estimates) -> pd.DataFrame:
