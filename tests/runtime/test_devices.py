@@ -32,7 +32,15 @@ def results():
 
 def assert_same(found, expected):
     for a, b in zip(found, expected, strict=True):
-        # Optima agree to 1e-9 in log-likelihood, which leaves their places this much room.
+        # Each optimum is within 1e-9 of the best log-likelihood, and so 4.5e-5 standard errors of
+        # its place. For a vague estimate, that is more room than a share of its value, and
+        # the errors move with it.
+        for name in (name for name in a if f"{name}_se" in a):
+            is_near = (a[name] - b[name]).abs() < 9e-5 * a[f"{name}_se"]
+            a = a.assign(**{name: a[name].mask(is_near, b[name])})
+        errors = a.filter(regex="_se$").columns
+        pd.testing.assert_frame_equal(a[errors], b[errors], rtol=1e-3, atol=1e-6)
+        a, b = a.drop(columns=errors), b.drop(columns=errors)
         pd.testing.assert_frame_equal(a, b, rtol=1e-4, atol=1e-6)
         if "loglik" in a:
             np.testing.assert_allclose(a["loglik"], b["loglik"], atol=1e-7)
