@@ -27,9 +27,6 @@ from tests import oracles
 from tests.builtin.test_presets import simulated
 from tests.plain_loops import LOOPS
 
-# Their steps hold a table too large for masks, which they multiply or sum as a whole.
-WITH_SLOW_OPERATIONS = {}
-
 
 def evaluated(problem, coefficients, engine):
     space, trials = problem.space, problem.trials
@@ -52,7 +49,7 @@ def test_a_preset_is_on_the_fast_engine_which_agrees_with_the_reference(name, fl
     truth = read_parameters(trials, problem.space).for_units(problem.trials.labels)
     (fast, ours), (_, theirs) = (evaluated(problem, truth, x) for x in ("auto", "reference"))
     assert fast.engine is not reference
-    assert fast.likelihood.slow_operations == WITH_SLOW_OPERATIONS.get(name, set())
+    assert fast.likelihood.slow_operations == set()
     for a, b in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-8, atol=1e-9 * np.abs(b).max())
     if name in LOOPS:
