@@ -37,6 +37,7 @@ nav:
       - Fitting: fitting.md
       - Your own model or task: extending.md
       - Comparison, groups and conditions: analyses.md
+      - Predictive checks: checks.md
       - Hierarchical fits: bayes.md
       - Sweeps: sweeps.md
       - Regressors and patterns: neural.md

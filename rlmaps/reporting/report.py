@@ -37,7 +37,7 @@ from rlmaps.results.result import Result, check_figure_format
 from rlmaps.results.trees import is_posterior, load_tree, record_in
 from rlmaps.runtime.chunks import at_least, tell
 from rlmaps.runtime.hardware import placed
-from rlmaps.simulation.experiments import ESTIMATED, experiment_for
+from rlmaps.simulation.experiments import ESTIMATED, experiment_for, is_estimated
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -99,8 +99,8 @@ def report(
 
     Posteriors from `sample` may stand in for the models.
     The keywords are those of `compare`, `recover`, `check` and `fit`. Where the data do not say
-    what the other actions would have paid, outcomes are estimated, and the page says so. Each
-    figure has a link that saves it as SVG and, with `figures`, as "pdf" or "png" too.
+    what the other actions would have paid, the recovery estimates outcomes, and the page says so.
+    Each figure has a link that saves it as SVG and, with `figures`, as "pdf" or "png" too.
     """
     constraints, fitting, reading = split_options(options)
     comparing, fitting = comparison_settings(
@@ -142,7 +142,8 @@ def report(
         "priors": fitting.priors,
         "starts": fitting.starts,
     }
-    comparison = recovery = checks = None
+    comparison = recovery = None
+    fitted = [fit.coefficients for fit in fits]
     if len(posteriors) > 1:
         effort = Effort(seed=fitting.seed, threads=fitting.threads, quiet=fitting.quiet)
         comparison = compare_posteriors(posteriors, comparing, effort, known, trees)
@@ -150,11 +151,11 @@ def report(
         comparison = compare_fits(fits, comparing)
     if experiment is not None:
         refitting = dataclasses.replace(fitting, cohort=len(problems[0].trials.labels))
-        fitted = [fit.coefficients for fit in fits]
         recovery = run_recovery(
             from_fits(problems, fitted, experiment, datasets, refitting), experiment, origin
         )
-        checks = run_checks(problems, fitted, experiment, simulations, {}, fitting, origin)
+    playing = None if simulate_in is None and is_estimated(experiment) else experiment
+    checks = run_checks(problems, fitted, playing, simulations, {}, fitting, origin)
     record = record_of(
         "report", origin | {"datasets": datasets, "simulations": simulations}, problems[0].trials
     )
@@ -162,7 +163,7 @@ def report(
         "Data": tag("pre", "\n".join(candidates.richest(problems).trials.understood)),
         "Comparison": comparison and _comparison(comparison, figures),
         "Fits": join(_fit(fit, figures) for fit in fits),
-        "Predictive checks": _checks(checks, figures) if checks else tag("p", obstacle),
+        "Predictive checks": _checks(checks, figures),
         "Recovery": _recovery(recovery, figures) if recovery else tag("p", obstacle),
         "Subjects": subject_pages(fits),
         "Methods": _methods(fits, comparison, record),
@@ -255,16 +256,17 @@ def _fit(fit: Fit, kind: str) -> Html:
 
 
 def _checks(result: Result, kind: str) -> Html:
-    setting, *misses = result.text.splitlines()
+    setting, *verdicts = result.text.splitlines()
+    weighing = "Subjects" if "predictions" in result.tables else "Trials"
     caption = (
-        "Black is the data. A model misses where the data leave its band. Subjects weigh equally."
+        "Black is the data. Even the true model leaves one point in twenty outside its band, which "
+        f"each p allows for. {weighing} weigh equally."
     )
     return join(
         [
             tag("p", setting),
+            tag("ul", *(tag("li", line) for line in verdicts)),
             figure(result.figures["checks"], "checks", caption, kind),
-            tag("p", "For each statistic that a model misses, its largest miss:"),
-            tag("ul", *(tag("li", line) for line in misses)),
         ]
     )
 

@@ -29,13 +29,25 @@ from rlmaps.problem.definition import Problem
 from rlmaps.runtime import hardware
 from rlmaps.runtime.chunks import at_least, power_of_two
 from rlmaps.simulation.agents import Agents, Cohort
+from rlmaps.simulation.cues import dependent_cues
 from rlmaps.simulation.in_task import design_for, padded_steps, simulate_steps
-from rlmaps.simulation.payoffs import NEIGHBOURS, Payoffs, estimated_payoffs, recorded_payoffs
+from rlmaps.simulation.payoffs import (
+    NEIGHBOURS,
+    Estimated,
+    Payoffs,
+    estimated_payoffs,
+    recorded_payoffs,
+)
 from rlmaps.simulation.population import Expected
 
 ESTIMATED = "estimated"
 # Steps simulated at a time, which bounds the memory of any analysis.
 _BATCH_STEPS = 1 << 22
+_NAME_A_TASK = "so no model can act on the table's own trials. Name a task with --simulate-in TASK."
+
+
+class CannotReplay(DataError):
+    """The table does not say what would have followed other choices."""
 
 
 class Experiment(Protocol):
@@ -65,9 +77,11 @@ class Experiment(Protocol):
     def as_read_by(self, model: Model, simulated: Trials, units: Units) -> Trials: ...
 
 
-def batches(experiment: Experiment, count: int, together: int = 1) -> list[Units]:
+def batches(
+    experiment: Experiment, count: int, together: int = 1, steps: int | None = None
+) -> list[Units]:
     """Ranges of simulated subjects that fit in memory, in multiples of `together`."""
-    size = max(_BATCH_STEPS // (experiment.length() * together), 1) * together
+    size = max((steps or _BATCH_STEPS) // (experiment.length() * together), 1) * together
     return np.split(np.arange(count), range(size, count, size))
 
 
@@ -174,19 +188,21 @@ class OwnTrials:
     def of(cls, problems: Sequence[Problem], estimate: bool) -> "OwnTrials":
         """Unless it may `estimate` them, the table must say what the other actions would pay."""
         first, about = problems[0], "on the subjects' own trials"
-        if response_of(first.model) != "choice" or not any(outcomes_of(p.model) for p in problems):
+        if response_of(first.model) != "choice":
             return cls(problems, None, about)
-        if any(set(outcomes_of(p.model)) - {"reward", "unchosen_reward"} for p in problems) or not (
-            first.trials.mark("first").all()
+        outcomes = {name for problem in problems for name in outcomes_of(problem.model)}
+        if outcomes - {"reward", "unchosen_reward"} or (
+            outcomes and not first.trials.mark("first").all()
         ):
-            raise DataError(
-                "What follows a choice here is more than a reward, so no model can act on the "
-                "table's own trials. Name a task with --simulate-in TASK."
-            )
+            raise CannotReplay(f"What follows a choice here is more than a reward, {_NAME_A_TASK}")
+        if dependent := [name for problem in problems for name in dependent_cues(problem)]:
+            raise CannotReplay(f"The {dependent[0]} depends on the choices, {_NAME_A_TASK}")
+        if not outcomes:
+            return cls(problems, None, about)
         if (recorded := recorded_payoffs(first)) is not None:
             return cls(problems, recorded, about)
         if not estimate:
-            raise DataError(
+            raise CannotReplay(
                 "The table does not say what the other actions would have paid, so no model can "
                 "act on its trials. Name a task with --simulate-in TASK, add a "
                 "probability_<action> or reward_<action> column for each action, or say "
@@ -263,6 +279,10 @@ def experiment_for(
                 f"{real.design.n_actions}. Change the task with --set."
             )
     return experiment
+
+
+def is_estimated(experiment: Experiment | None) -> bool:
+    return isinstance(experiment, OwnTrials) and isinstance(experiment.payoffs, Estimated)
 
 
 def model_map_on(experiment: Experiment, problem: Problem) -> ParameterMap:

@@ -1,15 +1,17 @@
 """What every action would have paid on the trials of a real experiment."""
 
 import dataclasses
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float, Int
 
 from rlmaps.core.model import Role
 from rlmaps.data.dataset import with_options
 from rlmaps.data.encoding import Encoder
 from rlmaps.data.table import Codes, Table
+from rlmaps.data.trials import Trials
 from rlmaps.errors import DataError
 from rlmaps.problem.definition import Problem
 from rlmaps.problem.schedule import per_action_columns, stated_payoffs
@@ -56,8 +58,13 @@ def recorded_payoffs(problem: Problem) -> Stated | None:
     trials = problem.trials
     per_action, actions = per_action_columns(table), trials.design.actions
     by_label = {str(label): columns for label, columns in per_action.items()}
-    if all(str(action) in by_label for action in actions):
-        return Stated(*stated_payoffs(table, {action: by_label[str(action)] for action in actions}))
+    stated = {action: by_label.get(str(action), {}) for action in actions}
+    chances = [columns.get("probability") for columns in stated.values()]
+    if None not in chances and _are_of_choices(table, chances, trials):
+        for columns in stated.values():
+            del columns["probability"]
+    if all(stated.values()):
+        return Stated(*stated_payoffs(table, stated))
     if (column := table.column_for("unchosen_reward")) is None or len(actions) != 2:
         return None
     other = table.numbers(column)
@@ -68,6 +75,30 @@ def recorded_payoffs(problem: Problem) -> Stated | None:
     chosen = trials.columns["choice"][:, None] == [0, 1]
     rewards = np.where(chosen, trials.columns["reward"][:, None], np.nan_to_num(other)[:, None])
     return Stated(rewards, np.ones_like(rewards))
+
+
+def _are_of_choices(table: Table, columns: list[Any], trials: Trials) -> bool:
+    """Whether these are a model's probabilities of choosing, which `latents` gives the same names.
+
+    Those sum to 1, and either match a `loglik` beside them or move with the subject's rewards.
+    """
+    chances = np.column_stack([table.numbers(column) for column in columns])
+    if (np.abs(chances.sum(axis=1) - 1) > 0.01 * len(columns)).any():
+        return False
+    steps, choice = np.arange(len(chances)), trials.columns["choice"]
+    for column in table.matching(["loglik", "model_loglik"]):
+        gaps = np.abs(np.exp(np.minimum(table.numbers(column), 0)) - chances[steps, choice])
+        if (gaps < 0.01).any() and not (gaps >= 0.01).any():
+            return True
+    stimulus = np.broadcast_to(trials.columns.get("stimulus", 0), len(steps))
+    following = pd.DataFrame(chances).groupby([trials.runs, stimulus]).shift(-1).to_numpy()
+    change = (following - chances)[steps, choice]
+    known = ~np.isnan(change) & trials.mark("teaches")
+    if known.sum() < 2 or "reward" not in trials.columns:
+        return False
+    pair = change[known], trials.columns["reward"][known]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return bool(np.corrcoef(*pair)[0, 1] > max(0.1, 4 / np.sqrt(known.sum())))
 
 
 def estimated_payoffs(problem: Problem) -> Estimated:

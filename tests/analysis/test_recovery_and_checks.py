@@ -59,11 +59,10 @@ def test_recovery_on_own_trials_uses_the_fits_and_keeps_the_misses(sticky):
     assert each["loglik"].min() > 100 * np.log(0.5) - 1e-6
 
 
-def test_a_table_without_the_other_outcomes_asks_for_a_task(sticky):
+def test_recovery_without_the_other_outcomes_asks_for_a_task(sticky):
     data = sticky.drop(columns=["probability_1", "probability_2"])
-    for analysis in (rl.recover, rl.check):
-        with pytest.raises(rl.DataError, match="--simulate-in"):
-            analysis("delta", data, quiet=True)
+    with pytest.raises(rl.DataError, match="--simulate-in"):
+        rl.recover("delta", data, quiet=True)
     assert (
         "reversal"
         in rl.recover("delta", data, simulate_in="reversal", datasets=20, quiet=True).text

@@ -1,9 +1,11 @@
 import re
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
 
 import rlmaps as rl
+from benchmarks.soundness import tasks
 
 
 class Page(HTMLParser):
@@ -32,11 +34,19 @@ def test_a_report_stands_alone_and_keeps_labels_as_text(trials, command, tmp_pat
     assert any(address.startswith("data:application/pdf") for address in page.addresses)
     for words in (
         "estimated outcomes",
+        "prediction, given the real history",
         "protected exceedance",
         "gain_rate if reward",
         rl.__version__,
     ):
         assert words in page.text
+
+
+def test_a_report_checks_models_that_cannot_act_on_the_table():
+    trials = tasks.two_step(np.random.default_rng(0), 4, 60)
+    report = rl.report(trials, "two_step_mf", quiet=True)
+    assert report.recovery is None
+    assert report.checks.text.splitlines()[1] in Page(report.html).text
 
 
 @pytest.mark.slow
