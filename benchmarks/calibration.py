@@ -17,14 +17,15 @@ from scipy import special, stats
 import rlmaps as rl
 from benchmarks.measure import Targets, machine
 
-# Each parameter's upper bound, and the centre of its prior on the logit scale.
-LINKS = {"learning_rate": (1, 0.0), "inverse_temperature": (100, special.logit([0.01, 0.1]).mean())}
+HIGHEST = {"learning_rate": 1, "inverse_temperature": 100}
 
 
 def study(seed: int, subjects: int, trials: int) -> tuple[pd.DataFrame, dict[str, Any]]:
     random, truth = np.random.default_rng(seed), {}
-    for name, (high, centre) in LINKS.items():
-        mean, sd = random.normal(centre, 1.5), abs(random.normal(0, 1.05))
+    # Under one in 100,000 of the gamma's draws would be above the bound.
+    means = random.normal(0, 1.5), special.logit(random.gamma(1.5, 1 / 0.15) / 100)
+    for (name, high), mean in zip(HIGHEST.items(), means, strict=True):
+        sd = abs(random.normal(0, 1.05))
         own = high * special.expit(random.normal(mean, sd, subjects))
         truth |= {f"{name}_group": high * special.expit(mean), f"{name}_sd": sd, name: own}
     values, everyone, rows = np.zeros((subjects, 2)), np.arange(subjects), []
@@ -58,7 +59,7 @@ def ranks(datasets: int, subjects: int, trials: int) -> pd.DataFrame:
         shares = {name: x[0] for name, x in below.items()}
         shares |= {
             f"{name} of subject {i + 1}": below[name][i]
-            for name in LINKS
+            for name in HIGHEST
             for i in range(1, subjects)
         }
         return shares | {"converged": posterior.attrs["converged"]}

@@ -25,7 +25,9 @@ import rlmaps as rl
 from benchmarks.calibration import LINKS
 from benchmarks.measure import Targets, cpu_seconds, machine, row
 from rlmaps.engine.compiling import CompiledOnce
-from rlmaps.inference.hierarchy import Density
+from rlmaps.inference.nuts.construction import hierarchy_of
+from rlmaps.inference.nuts.hierarchy import Density
+from rlmaps.inference.nuts.posterior import episodes_of
 from rlmaps.inference.nuts.sample import population_of
 from rlmaps.inference.population import Structure
 from rlmaps.problem.definition import Problem
@@ -63,7 +65,7 @@ def stan(
     }
     data |= {"subjects": subjects, "trials": len(table) // subjects, "centred": int(centred)}
     path = program.with_suffix(".json")
-    path.write_text(json.dumps(data | {"centre": [centre for _, centre in LINKS.values()]}))
+    path.write_text(json.dumps(data))
     outputs = [program.with_suffix(f".{chain}.csv") for chain in range(chains)]
 
     def run(chain: int) -> None:
@@ -149,10 +151,10 @@ def gradient(subjects: int) -> None:
     """Prints the CPU time of the posterior's gradient, and the peak memory."""
     table = rl.simulate("delta", "reversal", subjects=subjects, trials=100, quiet=True)
     population = population_of(Problem.of("delta", rl.read(table), {}), Structure())
-    hierarchy = population.hierarchy
+    hierarchy = hierarchy_of(population)
     program = CompiledOnce(jax.grad(lambda x, density: density(x)))
     with jax.enable_x64(True):
-        density = Density(hierarchy, population.episodes(), hierarchy.flat_sites(), 1.0)
+        density = Density(hierarchy, *episodes_of(population), hierarchy.flat_sites(), 1.0)
         given = jax.device_put((np.zeros(sum(hierarchy.sizes)), density))
         program(*given)
         seconds, _ = cpu_seconds(lambda: [program(*given).block_until_ready() for _ in range(500)])

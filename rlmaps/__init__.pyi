@@ -40,6 +40,7 @@ from .inference.fit import Fit as Fit
 from .inference.fit import fit as fit
 from .inference.nuts.pieces import likelihood as likelihood
 from .inference.nuts.sample import sample as sample
+from .inference.nuts.summary import effects as effects
 from .inference.nuts.summary import summarise as summarise
 from .inference.optimise.fisher import fisher_scoring as fisher_scoring
 from .neural.content import pattern_content as pattern_content

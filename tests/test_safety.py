@@ -10,9 +10,7 @@ import pytest
 import rlmaps as rl
 from rlmaps.builtin.models.song import Daeb
 from rlmaps.inference.nuts import sampler
-from rlmaps.inference.nuts.sample import population_of
 from rlmaps.inference.optimise.search import Search
-from rlmaps.inference.population import Structure
 from rlmaps.problem.definition import Problem
 from tests.paths import EXAMPLES, STORED
 
@@ -73,9 +71,7 @@ def garbled(pieces, count):
 
 def test_garbled_text_gives_a_result_or_a_clear_error(trials):
     signs = [*"()+-*:|~`'\".,%[]=<>!\\ \0é", "1", "0", "1e999", " and ", " not ", " in "]
-    problem = Problem.of(
-        "delta", rl.read(trials.assign(g=trials["subject"] % 2, w=list("abc") * 80)), {}
-    )
+    table = rl.read(trials.assign(g=trials["subject"] % 2, w=list("abc") * 80))
     uses = [
         (
             [*signs, "trial", "reward", "missing(", "=="],
@@ -84,7 +80,7 @@ def test_garbled_text_gives_a_result_or_a_clear_error(trials):
         ([*"+++: .", "delta", "lapse", "bias", "x.py", "feature", "\0"], rl.model),
         (
             [*signs, *["g", "w", "trial", "C(g)", "+", ":", "*", "(1+w|subject)"] * 5],
-            lambda x: population_of(problem, Structure(f"learning_rate ~ {x}")),
+            lambda x: Problem.of("delta", table, {"formula": f"learning_rate ~ {x}"}),
         ),
     ]
     for pieces, use in uses:

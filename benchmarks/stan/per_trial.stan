@@ -4,7 +4,6 @@ data {
   int trials;
   array[subjects, trials] int choice;
   array[subjects, trials] real reward;
-  vector[2] centre;
 }
 parameters {
   vector[2] mu;
@@ -16,7 +15,9 @@ transformed parameters {
   vector[subjects] inverse_temperature = 100 * inv_logit(mu[2] + sigma[2] * z[ : , 2]);
 }
 model {
-  mu ~ normal(centre, 1.5);
+  mu[1] ~ normal(0, 1.5);
+  target += gamma_lpdf(100 * inv_logit(mu[2]) | 1.5, 0.15) + log_inv_logit(mu[2])
+            + log1m_inv_logit(mu[2]);
   sigma ~ normal(0, 1.05);
   to_vector(z) ~ std_normal();
   for (s in 1 : subjects) {

@@ -4,7 +4,6 @@ data {
   int trials;
   array[subjects, trials] int choice;
   array[subjects, trials] real reward;
-  vector[2] centre;
   int centred;
 }
 transformed data {
@@ -26,7 +25,9 @@ transformed parameters {
   vector[subjects] inverse_temperature = 100 * inv_logit(steepness);
 }
 model {
-  mu ~ normal(centre, 1.5);
+  mu[1] ~ normal(0, 1.5);
+  target += gamma_lpdf(100 * inv_logit(mu[2]) | 1.5, 0.15) + log_inv_logit(mu[2])
+            + log1m_inv_logit(mu[2]);
   sigma ~ normal(0, 1.05);
   rate ~ normal(mu[1], sigma[1]);
   steepness ~ normal(mu[2], sigma[2]);

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, cast
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 
-from rlmaps.core.model import response_of, responses_of
+from rlmaps.core.model import Model, response_of, responses_of
 from rlmaps.core.parameters import declarations
 from rlmaps.data.dataset import Data
 from rlmaps.data.options import ReadOptions, as_tuple
@@ -19,8 +20,11 @@ from rlmaps.errors import RlmapsError, listing, unknown
 from rlmaps.inference.estimates import Method
 from rlmaps.inference.fit import Fit
 from rlmaps.inference.optimise.driver import plan, run
-from rlmaps.inference.reuse import Parameters, read_as_before, record_behind
+from rlmaps.inference.reuse import Parameters, model_for, read_as_before, record_behind
+from rlmaps.parameters.derived import has_parameter, settings_of
+from rlmaps.parameters.settings import from_options
 from rlmaps.parameters.space import Constraints
+from rlmaps.problem.binding import with_options
 from rlmaps.problem.catalogue import ModelLike, find_model, name_of
 from rlmaps.problem.definition import Problem
 from rlmaps.runtime.chunks import tell
@@ -62,24 +66,49 @@ def told_apart(names: Sequence[str], given: Sequence[Any]) -> list[str]:
 
 
 def share_out(models: Mapping[str, ModelLike], options: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Options about parameters, each given to the models that have the parameter."""
-    own = [declarations(find_model(model)) for model in models.values()]
-
-    def has(declared: Mapping[str, Any], name: str) -> bool:
-        return name in declared or any(name.startswith(f"{key}_") for key in declared)
-
-    shares: list[dict[str, Any]] = [{} for _ in own]
-    for option, given in options.items():
-        is_mapping = isinstance(given, Mapping)
-        for name in given if is_mapping else as_tuple(given):
-            if not any(has(declared, name) for declared in own):
-                raise unknown("parameter", name, dict.fromkeys(itertools.chain(*own)))
-        for share, declared in zip(shares, own, strict=True):
-            names = [
-                name for name in (given if is_mapping else as_tuple(given)) if has(declared, name)
+    """Options about parameters, each given to the models that have them and leave them open."""
+    found = [find_model(model) for model in models.values()]
+    shares: list[dict[str, Any]] = [dict.fromkeys(options) for _ in found]
+    # Ties and formulas come first, since other options may name the coefficients that they make.
+    for option, given in sorted(options.items(), key=lambda x: x[0] not in ("tie", "formula")):
+        if option not in ("tie", "formula"):
+            found = [
+                with_options(x, cast(Constraints, s)) for x, s in zip(found, shares, strict=True)
             ]
-            share[option] = ({name: given[name] for name in names} if is_mapping else names) or None
+        for item, names in _about(option, given, found):
+            takers = [all(has_parameter(x, name) for name in names) for x in found]
+            if not any(takers):
+                known = dict.fromkeys(itertools.chain(*map(declarations, found)))
+                for name in (x for x in names if not any(has_parameter(m, x) for m in found)):
+                    raise unknown("parameter", name, known)
+                raise RlmapsError(f"No model has all of {listing(names)}.")
+            for model, share in itertools.compress(zip(found, shares, strict=True), takers):
+                if names[0] not in settings_of(model).decided:
+                    share[option] = (
+                        (share[option] or {}) | {item: given[item]}
+                        if isinstance(given, Mapping)
+                        else [*(share[option] or ()), item]
+                    )
     return shares
+
+
+def _about(option: str, given: Any, models: Sequence[Model]) -> list[tuple[str, list[str]]]:
+    """An option's items, each with the parameters that a model needs for it."""
+    if option == "formula":
+        return [(str(x), [x.parameter]) for x in from_options(None, as_tuple(given)).formulas]
+    if option == "tie":
+        sources = {tie.parameter: tie.sources for tie in from_options(given, ()).ties}
+        return [
+            (
+                name,
+                [
+                    name,
+                    *(x for x in sources.get(name, ()) if any(has_parameter(m, x) for m in models)),
+                ],
+            )
+            for name in given or ()
+        ]
+    return [(name, [name]) for name in (given if isinstance(given, Mapping) else as_tuple(given))]
 
 
 def problems_for(
@@ -99,6 +128,7 @@ def problems_for(
     refuse_other_responses(responses)
     first = next(iter(models.values()))
     dataset = read_as_before(first, data, record_behind(parameters), reading, quiet)
+    models = {**models, next(iter(models)): model_for(first, parameters)}
     problems = [
         dataclasses.replace(Problem.of(model, dataset, cast(Constraints, share)), name=name)
         for (name, model), share in zip(models.items(), share_out(models, constraints), strict=True)
@@ -175,8 +205,15 @@ def _restarted(large: Fit, small: Fit) -> Fit:
         return large
     space, trials = large.problem.space, large.problem.trials.take(behind)
     fitting = dataclasses.replace(large.fitting, quiet=True)
+    own = small.problem.space
+    known = dict(zip(own.model_map.names, small.coefficients.T, strict=True))
+    known |= own.summaries(small.estimates.values, small.problem.trials)
+    for name, anchors in space.parameters.items():
+        known |= {x: known[name] for x in anchors if name in known and x not in known}
     guesses = _embeddings(
-        space.free, small.problem.space.model_map.names, small.coefficients[behind]
+        space.free,
+        list(known),
+        pd.DataFrame(known, range(len(small.coefficients))).to_numpy()[behind],
     )
     search = dataclasses.replace(plan(space, trials, fitting), starts=0, guesses=guesses)
     found = run(space, search, fitting)

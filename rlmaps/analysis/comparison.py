@@ -19,9 +19,9 @@ from rlmaps.data.ordering import identities
 from rlmaps.errors import DataError, RlmapsError, listing, unknown
 from rlmaps.inference.estimates import Method
 from rlmaps.inference.fit import Fit, FitOptions, split_options
+from rlmaps.inference.nuts.cohorts import structure_of
 from rlmaps.inference.nuts.posterior import Effort
 from rlmaps.inference.nuts.sample import sample_problem, tree_of
-from rlmaps.inference.population import Structure
 from rlmaps.inference.reuse import record_behind
 from rlmaps.problem.definition import Problem
 from rlmaps.results.output import read_record, record_of
@@ -132,11 +132,9 @@ def _by_sampling(
     problems: Sequence[Problem], fitting: Method, settings: dict[str, Any], effort: Effort
 ) -> Result:
     pairs = zip(problems, candidates.methods_for(problems, fitting), strict=True)
-    known = [
-        (p, sample_problem(p, Structure(own.formula, priors=own.priors), effort))
-        for p, own in pairs
-    ]
-    return compare_posteriors([tree_of(*pair, effort) for pair in known], settings, effort, known)
+    each = [(p, sample_problem(p, structure_of(own), effort)) for p, own in pairs]
+    known = [(problem, sampled.posterior) for problem, sampled in each]
+    return compare_posteriors([tree_of(*pair, effort) for pair in each], settings, effort, known)
 
 
 def comparison_settings(

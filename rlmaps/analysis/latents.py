@@ -1,5 +1,6 @@
 """Running a model over real trials: its latents, and the arrays for the pure functions."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -16,7 +17,7 @@ from rlmaps.engine.batches import Coefficients, over_steps
 from rlmaps.errors import DataError, RlmapsError, listing
 from rlmaps.inference.estimates import Method
 from rlmaps.inference.fit import Fit, FitOptions, split_options
-from rlmaps.inference.reuse import Parameters, read_as_before, record_behind, table_in
+from rlmaps.inference.reuse import Parameters, model_for, read_as_before, record_behind, table_in
 from rlmaps.parameters.tables import read_parameters
 from rlmaps.problem.catalogue import ModelLike, find_model, name_of
 from rlmaps.problem.definition import Problem
@@ -87,14 +88,15 @@ def latents(
         from rlmaps.inference.nuts.sample import mean_latents
         from rlmaps.inference.restoring import restore
 
-        if any(constraints.values()):
+        if any(x for name, x in constraints.items() if name not in ("formula", "tie")):
             raise RlmapsError("A posterior brings its own fixed and free parameters.")
         problem, posterior = restore(table_in(parameters, find_model(model)), [model], dataset)
-        trials = posterior.population.trials
+        trials = posterior.trials
         found = mean_latents(posterior, fitting.threads)
         origin = problem.options | {"parameters": name_of(parameters)}
     else:
-        problem = Problem.of(model, dataset, constraints)
+        problem = Problem.of(model_for(model, parameters), dataset, constraints)
+        problem = dataclasses.replace(problem, name=name_of(model))
         trials = problem.trials
         tell(trials.understood, fitting.quiet)
         coefficients, origin = coefficients_for(problem, parameters, fitting)

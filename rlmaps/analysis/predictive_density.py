@@ -17,7 +17,7 @@ from rlmaps.errors import DataError, RlmapsError, listing
 from rlmaps.inference.nuts.diagnostics import leave_one_out
 from rlmaps.inference.nuts.posterior import Effort, Posterior, sample_population
 from rlmaps.inference.nuts.sample import KEPT_DRAWS, per_response
-from rlmaps.inference.population import Population
+from rlmaps.inference.population import Population, Structure
 from rlmaps.inference.restoring import restore
 from rlmaps.problem.catalogue import ModelLike
 from rlmaps.problem.definition import Problem
@@ -121,8 +121,8 @@ def _held_out(
     effort: Effort,
 ) -> dict[str, np.ndarray]:
     """What is held out is sampled as unscored. Its joint density is shared out among its steps."""
-    trials = posterior.population.trials
-    structure = dataclasses.replace(posterior.population.structure, priors=options.get("priors"))
+    trials = posterior.trials
+    structure = Structure(options["pooling"], options["correlations"], options.get("priors"))
     population = Population(problem.space, trials, problem.dataset.table, structure)
     effort = dataclasses.replace(
         effort, **{name: options[name] for name in ("chains", "draws", "warmup", "retries")}
@@ -131,13 +131,15 @@ def _held_out(
     elpd, unconverged = np.full(len(scored), np.nan), 0
     for held in held_out_folds(trials, settings["cross_validate"], settings.get("folds") or 5):
         rest = sample_population(population, effort, scored & ~held)
-        unconverged += not rest.converged
+        unconverged += not rest.verdict.converged
         index = np.unique(subject[held], return_inverse=True)[1]
         sums = [
             pd.DataFrame(found["loglik"][:, held].T).groupby(index).sum().to_numpy()
-            for found in rest.over_draws(loglik_by_name, effort.threads)
+            for found in rest.posterior.over_draws(loglik_by_name, effort.threads)
         ]
-        joint = special.logsumexp(np.hstack(sums), axis=1) - np.log(np.prod(rest.vectors.shape[:2]))
+        joint = special.logsumexp(np.hstack(sums), axis=1) - np.log(
+            np.prod(rest.posterior.values.shape[:2])
+        )
         elpd[held] = (joint / np.bincount(index))[index]
     tell([f"{problem.name}: {unconverged} of the folds did not converge."] * bool(unconverged))
     return {"elpd": elpd[scored]}

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Unpack, cast
 
@@ -23,18 +22,26 @@ from rlmaps.engine.batches import Coefficients
 from rlmaps.errors import RlmapsError
 from rlmaps.inference.estimates import Estimates, Method
 from rlmaps.inference.fit import FitOptions, split_options
-from rlmaps.inference.reuse import Parameters, origin_of, read_as_before, record_behind, table_in
-from rlmaps.parameters.parameter_map import ParameterMap
+from rlmaps.inference.reuse import (
+    Parameters,
+    model_for,
+    origin_of,
+    read_as_before,
+    record_behind,
+    table_in,
+)
 from rlmaps.parameters.space import Constraints, Space
 from rlmaps.parameters.tables import TRUE, read_parameters
+from rlmaps.problem.binding import with_options
 from rlmaps.problem.catalogue import TaskLike, find_model, is_task
 from rlmaps.problem.definition import Problem
 from rlmaps.results.output import record_of
 from rlmaps.results.result import Result
-from rlmaps.runtime.chunks import at_least, tell, thread_count
+from rlmaps.runtime.chunks import at_least, tell
 from rlmaps.runtime.hardware import placed
 from rlmaps.simulation.experiments import Experiment, InTask, experiment_for, model_map_on
 from rlmaps.simulation.population import draw
+from rlmaps.simulation.setup import bound_to, experiment_in
 
 MOST_DATASETS = 10_000_000
 
@@ -95,14 +102,26 @@ def recover(
     if dataset is None:
         if simulate_in is not None:
             raise RlmapsError("--simulate-in goes with a table of trials, not with a task.")
-        task = InTask.of(cast(TaskLike, source), trials, settings, reading)
+        found = {name: model_for(model, parameters) for name, model in named.items()}
+        shares = candidates.share_out(found, constraints)
+        found = {
+            name: with_options(x, cast(Constraints, s))
+            for (name, x), s in zip(found.items(), shares, strict=True)
+        }
+        task = experiment_in(cast(TaskLike, source), trials, settings, reading, found.values())
         experiment: Experiment = task
-        generators = _in_task(named, task, constraints, parameters, datasets, fitting)
+        generators = _in_task(found, task, constraints, parameters, datasets, fitting)
         origin = {"task": task.name, "trials": task.trials, **options}
     else:
         if trials is not None:
             raise RlmapsError("--trials goes with a task. Data keep their own number of trials.")
-        problems = candidates.problems_for(named, dataset, constraints, {}, fitting.quiet)
+        problems = candidates.problems_for(
+            {name: model_for(x, parameters) for name, x in named.items()},
+            dataset,
+            constraints,
+            {},
+            fitting.quiet,
+        )
         experiment = experiment_for(problems, simulate_in, settings)
         methods = candidates.methods_for(problems, fitting)
         fitted = [
@@ -139,14 +158,13 @@ def _as_data(
 
 
 def _in_task(
-    models: Mapping[str, Any],
+    found: Mapping[str, Model],
     experiment: InTask,
     constraints: Constraints,
     parameters: Parameters | None,
     count: int,
     fitting: Method,
 ) -> list[Generator]:
-    found = {name: find_model(model) for name, model in models.items()}
     candidates.refuse_other_responses(
         {name: " and ".join(responses_of(model)) for name, model in found.items()}
     )
@@ -159,7 +177,7 @@ def _in_task(
     units = np.arange(count)
     for (name, model), share in zip(found.items(), shares, strict=True):
         own = dataclasses.replace(fitting, priors=share.pop("priors"))
-        model_map = ParameterMap(model, experiment.design(model, name))
+        model, model_map = bound_to(experiment, model, name, cast(Constraints, share))
         drawn = Space(model_map, cast(Constraints, share), keep_given=True)
         if parameters is None:
             truth = draw(drawn, experiment.summary(units), count, [fitting.seed, len(generators)])
@@ -297,14 +315,9 @@ def _tradeoffs(generator: Generator, found: Estimates) -> list[list[Any]]:
 
 
 def _ranked(columns: list[np.ndarray]) -> list[np.ndarray]:
-    """Ties share their mean rank. For a million data sets, pandas would take longer than a GPU."""
-
-    def ranks(values: np.ndarray) -> np.ndarray:
-        _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-        return (np.cumsum(counts) - (counts - 1) / 2)[places]
-
-    with ThreadPoolExecutor(thread_count(None)) as pool:
-        return list(pool.map(ranks, columns))
+    """Ties share their mean rank. Importing scipy.stats would take longer than a small recovery."""
+    each = (np.unique(x, return_inverse=True, return_counts=True) for x in columns)
+    return [(np.cumsum(counts) - (counts - 1) / 2)[places] for _, places, counts in each]
 
 
 def _correlation(x: np.ndarray, y: np.ndarray) -> float:

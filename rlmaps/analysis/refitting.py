@@ -50,7 +50,7 @@ def refits(
     """
     fitting, count = rivals[0].fitting, len(units)
     is_whole = isinstance(experiment, InTask) and fitting.method not in POOLING
-    changes: Any = {"quiet": True, "formula": None} | ({"threads": 1} if is_whole else {})
+    changes: Any = {"quiet": True} | ({"threads": 1} if is_whole else {})
     rivals = [x._replace(fitting=dataclasses.replace(x.fitting, **changes)) for x in rivals]
 
     def job_for(batch: Units) -> Any:

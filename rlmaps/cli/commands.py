@@ -5,7 +5,7 @@ import dataclasses
 from rlmaps.cli import options as o
 
 ARGUMENTS = {
-    "MODEL": "a name, a name with parts (delta+lapse), or my_file.py:MyModel",
+    "MODEL": "a name or my_file.py:MyModel, with any parts and settings: 'delta+lapse(lapse=0.1)'",
     "DATA": "a table, or a folder of tables, BIDS or not",
     "TASK": "a name, a schedule table, or my_file.py:MyTask",
     "SOURCE": "a task; or data, for the subjects' own trials and fitted parameters",
@@ -27,14 +27,19 @@ class Command:
 
 
 _FOR_SCHEDULES = tuple(
-    x for x in o.READING if x.flag not in ("task", "unscored", "no-feedback", "offered")
+    x
+    for x in o.READING
+    if x.flag
+    not in ("task", "unscored", "no-feedback", "offered", "covariates", "separate-learners")
 )
 _FITTING = (*o.FITTING, *o.CONSTRAINTS, *o.RUNNING)
 _FITTING_DATA = (*_FITTING, *o.READING)
 
 COMMANDS = {
     "fit": Command(
-        "find each subject's best parameters", ("MODEL", "DATA"), (o.OUT, o.EFFECTS, *_FITTING_DATA)
+        "find each subject's best parameters",
+        ("MODEL", "DATA"),
+        (o.OUT, o.EFFECTS, o.POPULATION, *_FITTING_DATA),
     ),
     "simulate": Command(
         "simulate subjects in a task",

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import rlmaps
 from rlmaps.cli import options
 from rlmaps.cli.commands import Command
 from rlmaps.errors import RlmapsError
 
 # Options that name a file for another of a result's tables.
-_SIDE_TABLES = {"per_subject": "subjects", "effects": "effects", "summary": "summary"}
+_SIDE_TABLES = {"per_subject": "subjects"} | {x: x for x in ("effects", "population", "summary")}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,17 +24,19 @@ class Destinations:
     sides: dict[str, Path]
 
     @classmethod
-    def take_from(cls, keywords: dict[str, Any], command: Command) -> "Destinations":
+    def take_from(
+        cls, keywords: dict[str, Any], command: Command, arguments: list[Any]
+    ) -> "Destinations":
         # `sample` writes its own file, so that it is safe before anything else is computed.
         out = (
             keywords.get("out")
             if options.POSTERIOR in command.options
             else keywords.pop("out", None)
         )
-        if "effects" in keywords and not (
-            keywords.get("formula") and keywords.get("method") == "em"
-        ):
-            raise RlmapsError("--effects needs --method em and a --formula.")
+        if "effects" in keywords and not (keywords.get("formula") or "~" in arguments[0]):
+            raise RlmapsError("--effects needs a --formula.")
+        if "population" in keywords and keywords.get("method") != "em":
+            raise RlmapsError("--population needs --method em.")
         sides = {
             table: Path(keywords.pop(key)) for key, table in _SIDE_TABLES.items() if key in keywords
         }
@@ -80,10 +83,6 @@ class Destinations:
         from rlmaps.results.result import Result
         from rlmaps.results.writing import write_csv
 
-        for name, path in self.sides.items():
-            output.write_table(
-                result.effects if name == "effects" else result.tables[name], path, result.record
-            )
         is_table = isinstance(result, pd.DataFrame)
         if self.out is None and not is_table and hasattr(result, "html"):
             sys.stdout.buffer.write(result.html.encode())
@@ -95,6 +94,9 @@ class Destinations:
             (result.save_folder if self.is_folder else result.save_file)(self.out, self.figures)
         else:
             result.save(self.out)
+        for name, path in self.sides.items():
+            table = rlmaps.effects(result) if name == "effects" else result.tables[name]
+            output.write_table(table, path, result.record)
 
     def write_summary(self, posterior: Any) -> None:
         from rlmaps import summarise
@@ -102,7 +104,11 @@ class Destinations:
         from rlmaps.results.trees import record_in
         from rlmaps.results.writing import write_csv
 
-        if self.sides:
+        if "effects" in self.sides:
+            output.write_table(
+                rlmaps.effects(posterior), self.sides["effects"], record_in(posterior)
+            )
+        if "summary" in self.sides:
             output.write_table(summarise(posterior), self.sides["summary"], record_in(posterior))
         elif self.out is None:
             write_csv(summarise(posterior), sys.stdout.buffer)

@@ -17,7 +17,7 @@ from rlmaps.cli.destinations import Destinations
 from rlmaps.errors import RlmapsError
 
 NOT_CONVERGED, INTERRUPTED = 3, 130
-_NAMING_FILES = ("parameters", "data", "simulate_in", "statistics", "model")
+_NAMING_FILES = ("parameters", "data", "simulate_in", "statistics", "model", "covariates")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -92,7 +92,7 @@ def _execute(command: Command, arguments: list[Any], given: dict[str, Any]) -> i
         print(getattr(rlmaps, given["command"])(*arguments))
         return 0
     keywords = _keywords(command, given)
-    destinations = Destinations.take_from(keywords, command)
+    destinations = Destinations.take_from(keywords, command, arguments)
     destinations.check([*arguments, given["config"], *(keywords.get(key) for key in _NAMING_FILES)])
     function = getattr(rlmaps, given["command"])
     with keeping_compiled_code(), destinations.resuming():

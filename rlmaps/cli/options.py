@@ -58,7 +58,15 @@ class Option:
 
 READING = (
     Option("column", "columns", "ROLE=NAME", "the column that plays a role, or none", "dict"),
-    Option("by", "by", "COLUMN", "separate parameters for each value of a column", "list"),
+    Option("covariates", "covariates", "FILE", "a table of subjects, or their sessions, to join"),
+    Option("by", "by", "COLUMN", "a separate fit for each session, or other such part", "list"),
+    Option(
+        "separate-learners",
+        "separate_learners",
+        "",
+        "let --by split one history of learning",
+        convert=_truth,
+    ),
     Option("reset-at", "reset_at", "COLUMN", "where learning starts afresh, or none", "list"),
     Option("missing", "missing", "COLUMN=CODE", "a code for no value, or none", "lists"),
     Option("recode", "recode", "OLD=NEW", "relabel cells; COLUMN:OLD=NEW in one column", "dict"),
@@ -93,9 +101,13 @@ CONSTRAINTS = (
     Option("fix", "fix", "P=VALUE", "hold a parameter at a value", "dict", float),
     Option("free", "free", "P", "free a parameter that the model fixes", "list"),
     Option("bound", "bounds", "P=LOW:HIGH", "the range of a parameter", "dict", _range),
+    Option(
+        "tie", "tie", "P=Q", "make a parameter equal another, or an expression of others", "dict"
+    ),
+    Option("formula", "formula", "'P ~ COLUMNS'", "let a parameter depend on columns", "list"),
 )
-FORMULA = Option(
-    "formula", "formula", "'P ~ COLUMNS'", "effects on a parameter, when pooling", "list"
+CORRELATIONS = Option(
+    "correlations", "correlations", "", "when pooling, correlate the parameters", convert=_truth
 )
 PRIOR = Option("prior", "priors", "P=DISTRIBUTION", "such as 'learning_rate=Beta(2,5)'", "dict")
 FITTING = (
@@ -108,24 +120,21 @@ FITTING = (
     ),
     Option("starts", "starts", "N", "searches run to the end for each subject", convert=int),
     PRIOR,
-    FORMULA,
+    CORRELATIONS,
 )
 EFFECTS = Option("effects", "effects", "FILE", "where to write the formulas' effects")
+POPULATION = Option(
+    "population", "population", "FILE", "for --method em, where to write the group's values"
+)
 POSTERIOR = Option("out", "out", "FILE", "the netCDF file for the posterior")
 SAMPLING = (
     Option(
         "summary", "summary", "FILE", "where to write the summary; standard output without --out"
     ),
-    FORMULA,
+    EFFECTS,
     PRIOR,
     Option("pooling", "pooling", "partial|none|complete", "how subjects share parameters"),
-    Option(
-        "correlations",
-        "correlations",
-        "",
-        "estimate correlations between parameters",
-        convert=_truth,
-    ),
+    CORRELATIONS,
     Option("prior-only", "prior_only", "", "leave the likelihood out", convert=_truth),
     Option(
         "keep", "keep", "loglik|predictions|latents", "also compute these for each trial", "grid"

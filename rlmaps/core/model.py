@@ -13,10 +13,13 @@ from rlmaps.core.steps import Design, Step
 from rlmaps.errors import unknown
 
 if TYPE_CHECKING:
+    from rlmaps.core.task import Task
     from rlmaps.data.table import Table
     from rlmaps.data.trials import Trials
 
 State = Any
+# Marks the columns that formulas read, which no role is sought for.
+OF_FORMULA = "~"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,6 +97,14 @@ class Model(eqx.Module):
     def prepare(self, trials: "Trials") -> "Trials":
         """Derive columns or leave subjects out, once, with NumPy."""
         return trials
+
+    def _starting_at(self, step: Step) -> "Model | None":
+        """The model whose `init` begins learning at this step, if that depends on the step."""
+        return None
+
+    def _read_conditions(self, task: "Task", cues: Mapping[str, Array]) -> dict[str, Array]:
+        """The columns that its formulas read, from those that a task offers."""
+        return {}
 
     def replace(self, **values: Any) -> Self:
         """A copy with these values for its parameters."""

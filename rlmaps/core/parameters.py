@@ -31,15 +31,15 @@ class Parameter:
     low: float
     high: float
     typical: tuple[float, float]
-    search: tuple[float, float] | None
-    prior: str | None
-    fixed: float | None
-    unit: Callable[[Summary], Any] | None
-    entries: Callable[[Design], Sequence[Any]] | None
-    about: str
-    has_corners: bool
-    has_plateaus: bool
-    blur: float
+    search: tuple[float, float] | None = None
+    prior: str | None = None
+    fixed: float | None = None
+    unit: Callable[[Summary], Any] | None = None
+    entries: Callable[[Design], Sequence[Any]] | None = None
+    about: str = ""
+    has_corners: bool = False
+    has_plateaus: bool = False
+    blur: float = 0.0
 
 
 def parameter(
@@ -63,7 +63,8 @@ def parameter(
         typical: where most subjects lie. Simulations draw from it.
         search: where fits start from; by default in and well around the typical range. Its
             share beyond a bound starts on that bound.
-        prior: a NumPyro distribution as text, such as `"Gamma(2, 0.3)"`, for MAP fits.
+        prior: a NumPyro distribution as text, such as `"Gamma(2, 0.3)"`, which MAP fits give
+            each subject, and pooled fits the typical subject.
         fixed: the value that it keeps unless it is freed.
         unit: a function of the subject's data, such as `per_reward`. The bounds, `typical` and
             `prior` are multiples of it.
@@ -75,26 +76,30 @@ def parameter(
         blur: with plateaus, the standard deviation that a random start adds to its estimate. Fits
             cannot see that start, so it widens their interval and standard error.
     """
+    details = search, prior, fixed, unit, entries, about, has_corners, has_plateaus, blur
+    declared = declaration(low, high, typical, *details)
+    return eqx.field(default=fixed, metadata={"parameter": declared})
+
+
+def declaration(
+    low: float = -math.inf,
+    high: float = math.inf,
+    typical: tuple[float, float] | None = None,
+    *rest: Any,
+    **details: Any,
+) -> Parameter:
     if not low < high:
         raise ModelError(f"A parameter's bounds must rise, but they are {low} and {high}.")
     start, end = typical or typical_range(low, high)
     if not low <= start < end <= high or math.isinf(end - start):
         raise ModelError(f"typical={typical} must be a finite range between {low} and {high}.")
-    declared = Parameter(
-        low,
-        high,
-        (start, end),
-        search,
-        prior,
-        fixed,
-        unit,
-        entries,
-        about,
-        has_corners,
-        has_plateaus,
-        blur,
-    )
-    return eqx.field(default=fixed, metadata={"parameter": declared})
+    return Parameter(low, high, (start, end), *rest, **details)
+
+
+def entries_of(name: str, declared: Parameter, design: Design) -> list[str]:
+    """A vector parameter has one coefficient for each entry, named `<parameter>_<label>`."""
+    labels = declared.entries(design) if declared.entries else [name]
+    return [f"{name}_{label}" for label in labels] if len(labels) > 1 else [name]
 
 
 def typical_range(low: float, high: float) -> tuple[float, float]:
@@ -117,44 +122,80 @@ def in_rewards(summary: Summary) -> Float[np.ndarray, " subject"]:
     return summary.largest("reward")
 
 
-def _walk(node: Any) -> Iterator[tuple[str, Parameter, Any]]:
-    if isinstance(node, tuple):
-        for child in node:
-            yield from _walk(child)
+class Redeclaring(eqx.Module):
+    """A module whose parameters are the `declared` ones, and not those of the modules inside it."""
+
+    declared: tuple[tuple[str, Parameter], ...] = eqx.field(static=True)
+    values: tuple[Any, ...]
+
+
+# The fields and places that lead to a parameter, and then its own name.
+_Path = tuple[Any, ...]
+
+
+def _walk(node: Any, path: _Path = ()) -> Iterator[tuple[_Path, Parameter, Any]]:
+    if isinstance(node, Redeclaring):
+        for (name, declared), value in zip(node.declared, node.values, strict=True):
+            yield (*path, name), declared, value
+    elif isinstance(node, tuple):
+        for place, child in enumerate(node):
+            yield from _walk(child, (*path, place))
     elif isinstance(node, eqx.Module):
         for field in dataclasses.fields(node):
             value = getattr(node, field.name)
             if "parameter" in field.metadata:
-                yield field.name, field.metadata["parameter"], value
+                yield (*path, field.name), field.metadata["parameter"], value
             else:
-                yield from _walk(value)
+                yield from _walk(value, (*path, field.name))
+
+
+def _named(model: Any) -> dict[str, tuple[_Path, Parameter, Any]]:
+    """Copies in a model's fields get those as prefixes, and copies among parts are numbered."""
+    found = list(_walk(model))
+    named: dict[str, tuple[_Path, Parameter, Any]] = {}
+    for each in found:
+        path = each[0]
+        name, twins = path[-1], [other for other, *_ in found if other[-1] == path[-1]]
+        if len(twins) > 1:
+            fork = next(i for i, step in enumerate(path) if any(x[i] != step for x in twins))
+            if any(isinstance(step, int) for twin in twins for step in twin[fork:]):
+                name += f"_{twins.index(path) + 1}" * (path != twins[0])
+            else:
+                name = "_".join(path[fork:])
+        if named.setdefault(name, each) is not each:
+            raise ModelError(f"Two parts of the model both have a parameter named '{name}'.")
+    return named
 
 
 def declarations(model: Any) -> dict[str, Parameter]:
     """Every parameter of a model and of the modules inside it, by name."""
-    found: dict[str, Parameter] = {}
-    for name, declared, _ in _walk(model):
-        if name in found:
-            raise ModelError(f"Two parts of the model both have a parameter named '{name}'.")
-        found[name] = declared
-    return found
+    return {name: declared for name, (_, declared, _) in _named(model).items()}
 
 
 def values_of(model: Any) -> dict[str, Any]:
     """Each parameter's value, or None where it has not been given one."""
-    return {name: value for name, _, value in _walk(model)}
+    return {name: value for name, (_, _, value) in _named(model).items()}
 
 
-def with_values(node: Tree, values: Mapping[str, Any]) -> Tree:
+def with_values(model: Tree, values: Mapping[str, Any]) -> Tree:
     """A copy in which the named parameters have these values."""
+    by_path = {path: values.get(name, old) for name, (path, _, old) in _named(model).items()}
+    return _filled(model, (), by_path)
+
+
+def _filled(node: Any, path: _Path, values: Mapping[_Path, Any]) -> Any:
+    if path in values:
+        return values[path]
     if isinstance(node, tuple) and any(isinstance(child, eqx.Module) for child in node):
-        return tuple(with_values(child, values) for child in node)  # type: ignore[return-value]
+        return tuple(_filled(child, (*path, i), values) for i, child in enumerate(node))
     if not isinstance(node, eqx.Module):
         return node
+    if isinstance(node, Redeclaring):
+        fields = {"values": tuple(values[*path, name] for name, _ in node.declared)}
+    else:
+        names = (field.name for field in dataclasses.fields(node))
+        fields = {name: _filled(getattr(node, name), (*path, name), values) for name in names}
     changed = copy.copy(node)
-    for field in dataclasses.fields(node):
-        old = getattr(node, field.name)
-        is_parameter = "parameter" in field.metadata
-        new = values.get(field.name, old) if is_parameter else with_values(old, values)
-        object.__setattr__(changed, field.name, new)
+    for name, value in fields.items():
+        object.__setattr__(changed, name, value)
     return changed

@@ -11,6 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 from rlmaps.core import transition
 from rlmaps.core.checks import call, conform
 from rlmaps.core.model import Model, Roles, State
+from rlmaps.core.parameters import declarations
 from rlmaps.core.responses import Choice
 from rlmaps.core.steps import Design, Step
 from rlmaps.errors import ModelError
@@ -33,6 +34,12 @@ class Part(eqx.Module):
     needs_values: ClassVar[bool] = False
     excludes: ClassVar[tuple[str, ...]] = ()
 
+    @property
+    def may_repeat(self) -> bool:
+        """Copies could be told apart only by a state of their own that their parameters change."""
+        has_state = type(self).init is not Part.init
+        return has_state and len(declarations(self)) > 1
+
     def init(self, design: Design) -> State:
         return ()
 
@@ -50,8 +57,38 @@ class Part(eqx.Module):
     def prepare(self, trials: "Trials") -> "Trials":
         return trials
 
+    def update(self, state: State, step: Step) -> State:
+        """The part's own state after an outcome."""
+        return state
+
     def remember(self, state: State, step: Step) -> State:
         return state
+
+
+class Learner(Part):
+    """A further learner sees the same trials, and its logits are added to those of the first."""
+
+    model: Model
+
+    @property
+    def outcomes(self) -> Roles:  # type: ignore[override]
+        return self.model.outcomes
+
+    def init(self, design: Design) -> State:
+        return transition.initial_state(self.model, design)
+
+    def adjust(self, choice: Choice, state: State, step: Step) -> Choice:
+        own = transition.predict(self.model, state, step)
+        return Choice(choice.logits + own.logits, available=choice.available)
+
+    def prepare(self, trials: "Trials") -> "Trials":
+        return call(self.model, "prepare", trials)
+
+    def update(self, state: State, step: Step) -> State:
+        return checked(self.model, "update", state, step)
+
+    def remember(self, state: State, step: Step) -> State:
+        return checked(self.model, "remember", state, step)
 
 
 def _from_base(name: str) -> Any:
@@ -75,16 +112,19 @@ class Wrapper(Model):
         return call(self.base, "init", design, key)
 
     def update(self, state: State, step: Step) -> State:
-        return _checked(self.base, "update", state, step)
+        return checked(self.base, "update", state, step)
 
     def remember(self, state: State, step: Step) -> State:
-        return _checked(self.base, "remember", state, step)
+        return checked(self.base, "remember", state, step)
 
     def tabulate(self, table: "Table") -> "Table":
         return call(self.base, "tabulate", table)
 
     def prepare(self, trials: "Trials") -> "Trials":
         return call(self.base, "prepare", trials)
+
+    def _starting_at(self, step: Step) -> Model | None:
+        return self.base._starting_at(step)
 
 
 class WithParts(Wrapper):
@@ -95,23 +135,22 @@ class WithParts(Wrapper):
     )
 
     def __check_init__(self) -> None:
-        for part in self.parts:
-            name = type(part).__name__
+        for place, part in enumerate(self.parts):
             if part.needs_values and not self.base.keeps_values:
                 raise ModelError(
-                    f"{name} changes the values of actions, which {type(self.base).__name__} does "
-                    "not keep as a table."
+                    f"{type(part).__name__} changes the values of actions, which "
+                    f"{type(self.base).__name__} does not keep as a table."
                 )
-            for other in (each for each in (self.base, *self.parts) if each is not part):
-                if {kind.__name__ for kind in type(other).__mro__} & set(part.excludes):
-                    raise ModelError(
-                        f"{name} could not be told apart from {type(other).__name__}, which does "
-                        "its job already. Leave one out."
-                    )
+            for other in self._pieces[: place + 1] + self._pieces[place + 2 :]:
+                _refuse_clash(part, other)
+
+    @property
+    def _pieces(self) -> list[Model | Part]:
+        return [self.base, *self.parts]
 
     @property
     def outcomes(self) -> Roles:  # type: ignore[override]
-        return (*self.base.outcomes, *(name for part in self.parts for name in part.outcomes))
+        return tuple(dict.fromkeys(x for each in self._pieces for x in each.outcomes))
 
     @property
     def is_timed(self) -> bool:  # type: ignore[override]
@@ -148,32 +187,48 @@ class WithParts(Wrapper):
 
     def update(self, state: State, step: Step) -> State:
         step = self._perceived(step)
-        learned = _checked(self.base, "update", state[0], step)
+        learned = checked(self.base, "update", state[0], step)
+        pairs = zip(self.parts, state[1], strict=True)
+        of_parts = tuple(checked(part, "update", own, step) for part, own in pairs)
         if not any(part.needs_values for part in self.parts):
-            return learned, state[1]
+            return learned, of_parts
         (values, *others), structure = jax.tree.flatten(learned)
         row = revised = values[step.stimulus]
         for part in self.parts:
             revised = call(part, "revise", revised, step)
         unchosen = (step.chosen == 0) & step.columns.get("available", True)
         values = values.at[step.stimulus].set(jnp.where(unchosen, revised, row))
-        return jax.tree.unflatten(structure, [values, *others]), state[1]
+        return jax.tree.unflatten(structure, [values, *others]), of_parts
 
     def remember(self, state: State, step: Step) -> State:
         pairs = zip(self.parts, state[1], strict=True)
-        of_parts = tuple(_checked(part, "remember", own, step) for part, own in pairs)
-        return _checked(self.base, "remember", state[0], step), of_parts
+        of_parts = tuple(checked(part, "remember", own, step) for part, own in pairs)
+        return checked(self.base, "remember", state[0], step), of_parts
 
     def latents(self, state: State, step: Step) -> Mapping[str, Array]:
         return call(self.base, "latents", state[0], self._perceived(step))
 
 
-def _checked(owner: Model | Part, method: str, state: State, step: Step) -> State:
-    return conform(call(owner, method, state, step), state, owner, method)
+def _refuse_clash(part: Part, other: Model | Part) -> None:
+    """Only copies of a part, and further learners, may repeat a parameter's name."""
+    if {kind.__name__ for kind in type(other).__mro__} & set(part.excludes):
+        raise ModelError(
+            f"{type(part).__name__} could not be told apart from {type(other).__name__}, which "
+            "does its job already. Leave one out."
+        )
+    if isinstance(part, Learner) or (type(part) is type(other) and part.may_repeat):
+        return
+    for name in declarations(part).keys() & declarations(other).keys():
+        raise ModelError(f"Two parts of the model both have a parameter named '{name}'.")
+
+
+def checked(owner: Model | Part, method: str, state: State, step: Step) -> State:
+    after = call(owner, method, state, step)
+    return state if after is state else conform(after, state, owner, method)
 
 
 def prepares(owner: Model | Part) -> bool:
     """Whether it does anything to the trials on the host."""
-    if isinstance(owner, WithParts):
-        return prepares(owner.base) or any(map(prepares, owner.parts))
+    if isinstance(owner, Wrapper):
+        return prepares(owner.base) or any(map(prepares, getattr(owner, "parts", ())))
     return type(owner).prepare not in (Model.prepare, Part.prepare)

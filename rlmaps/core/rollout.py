@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from rlmaps.core import transition
 from rlmaps.core.checks import call, conform, method_name
 from rlmaps.core.model import Model, State, as_role, response_of
-from rlmaps.core.scans import Learner, replay
+from rlmaps.core.scans import replay
 from rlmaps.core.steps import Step, Steps
 from rlmaps.core.task import Task
 from rlmaps.errors import ModelError, listing
@@ -62,6 +62,7 @@ def advance(
         trials_at_reset = jnp.where(marks["reset"], episode.trials, trials_at_reset)
     known = {"step": episode.steps_in_trial + 1, **cues, **marks}
     known["trial"] = episode.trials - trials_at_reset
+    known |= model._read_conditions(task, known)
     _require(model.cues, known, model, task, "offer")
 
     learner = transition.restart(model, episode.learner, Step(known, design), keys[1])
@@ -116,7 +117,7 @@ def reduce_rollout(
     return jax.lax.while_loop(lambda c: ~c[0].done, body, (begin(model, task, key), total))[1]
 
 
-def predicted_responses(model: Learner, steps: Steps, key: PRNGKeyArray) -> dict[str, Array]:
+def predicted_responses(model: Model, steps: Steps, key: PRNGKeyArray) -> dict[str, Array]:
     """A response for each step, drawn given the subject's real history."""
     counted = Steps(
         steps.columns | {"_index": jnp.arange(len(steps.columns["trial"]))}, steps.design

@@ -17,29 +17,20 @@ from rlmaps.core.responses import Choice
 from rlmaps.core.steps import Step, Steps
 from rlmaps.errors import ModelError
 
-# A model, or a function that gives the model for a step and, for None, the start of learning.
-Learner = Model | Callable[[Step | None], Model]
 
-
-def replay(learner: Learner, steps: Steps, report: Callable[[Model, State, Any, Step], Any]) -> Any:
+def replay(model: Model, steps: Steps, report: Callable[[Model, State, Any, Step], Any]) -> Any:
     """`report(model, state, response, step)` for each step, given the real history."""
-
-    def model_at(step: Step | None) -> Model:
-        return learner if isinstance(learner, Model) else learner(step)
 
     def body(state: State, columns: dict[str, Array]) -> tuple[State, Any]:
         step = Step(columns, steps.design)
-        model = model_at(step)
         state = transition.restart(model, state, step)
         response = transition.predict(model, state, step)
         return transition.learn(model, state, step), report(model, state, response, step)
 
-    return jax.lax.scan(
-        body, transition.initial_state(model_at(None), steps.design), steps.columns
-    )[1]
+    return jax.lax.scan(body, transition.initial_state(model, steps.design), steps.columns)[1]
 
 
-def step_log_likelihoods(model: Learner, steps: Steps) -> Float[Array, " step"]:
+def step_log_likelihoods(model: Model, steps: Steps) -> Float[Array, " step"]:
     """The log-likelihood of each response, and 0 where a step is not scored."""
 
     def report(model: Model, state: State, response: Any, step: Step) -> Scalar:
@@ -48,7 +39,7 @@ def step_log_likelihoods(model: Learner, steps: Steps) -> Float[Array, " step"]:
     return replay(model, steps, report)
 
 
-def log_likelihood(model: Learner, steps: Steps) -> Scalar:
+def log_likelihood(model: Model, steps: Steps) -> Scalar:
     """The log-likelihood of one subject's responses.
 
     >>> import rlmaps as rl
@@ -60,7 +51,7 @@ def log_likelihood(model: Learner, steps: Steps) -> Scalar:
     return step_log_likelihoods(model, steps).sum()
 
 
-def expected_responses(model: Learner, steps: Steps) -> dict[str, Float[Array, " step"]]:
+def expected_responses(model: Model, steps: Steps) -> dict[str, Float[Array, " step"]]:
     """`expected` is the chance of the first action, or the mean of a response that has one."""
 
     def report(model: Model, state: State, response: Any, step: Step) -> dict[str, Array]:
@@ -72,7 +63,7 @@ def expected_responses(model: Learner, steps: Steps) -> dict[str, Float[Array, "
     return replay(model, steps, report)
 
 
-def step_latents(model: Learner, steps: Steps) -> dict[str, Float[Array, "step ..."]]:
+def step_latents(model: Model, steps: Steps) -> dict[str, Float[Array, "step ..."]]:
     """The model's latents at each step, with `loglik` and, for choices, `probability`.
 
     `loglik` is NaN where a step is not scored. So is a latent on a step that lacks the response

@@ -1,7 +1,7 @@
 """The protocol for tasks."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import equinox as eqx
@@ -42,6 +42,10 @@ class Task(eqx.Module):
         recorded, `teaches` where there is no feedback, `terminal` is False where the trial has more
         steps, and `done` ends it early.
         """
+
+    def conditions(self) -> Mapping[str, Sequence[Any]]:
+        """The levels of each column that a formula may name. `offer` numbers them from 0."""
+        return {}
 
     def default_trials(self) -> int:
         return 200

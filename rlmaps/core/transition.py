@@ -43,6 +43,9 @@ def initial_state(model: Model, design: Design, key: PRNGKeyArray | None = None)
 
 def restart(model: Model, state: State, step: Step, key: PRNGKeyArray | None = None) -> State:
     """The state that the step begins with."""
+    if (starting := model._starting_at(step)) is not None:
+        is_afresh = (step.trial == 0) & step.first
+        return select(is_afresh, initial_state(starting, step.design, key), state)
     if step.reset is False:
         return state
     return select(step.reset, initial_state(model, step.design, key), state)

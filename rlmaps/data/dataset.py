@@ -15,11 +15,13 @@ from rlmaps.core.model import Model, as_role, outcomes_of, response_of
 from rlmaps.core.steps import MOST_STEPS, MOST_UNITS
 from rlmaps.data import doubts, layouts, ordering, roles
 from rlmaps.data.codebook import Codebook
+from rlmaps.data.covariates import refuse_unmatched, with_covariates
 from rlmaps.data.encoding import Encoder
 from rlmaps.data.expressions import rows_where
 from rlmaps.data.files import Source, load
 from rlmaps.data.options import Reading, ReadOptions
 from rlmaps.data.ordering import Order, take
+from rlmaps.data.splitting import refuse_split_history
 from rlmaps.data.summary import describe
 from rlmaps.data.synonyms import names_for
 from rlmaps.data.table import Rows, Table
@@ -58,7 +60,9 @@ def read(data: Data, **options: Unpack[ReadOptions]) -> Dataset:
     Args:
         columns: the column that plays each role, or None for no column.
         derive: new columns, each from an expression, as in {"reward": "gain - cost"}.
-        by: columns whose values get separate parameters within a subject.
+        covariates: a table with a row for each subject, or subject and session, to join by label.
+        by: columns whose values get separate parameters and separate learning within a subject.
+        separate_learners: allow that even where those values alternate within one history.
         reset_at: columns at whose changes learning starts afresh, or "none".
         missing: for a column, its code or codes for a missing value, or None if it has none.
         recode: new labels for old ones, as in {"win": 1}, {"reward:-1": 0} or {"": "nogo"}.
@@ -85,7 +89,11 @@ def dataset_of(data: Data, options: ReadOptions) -> Dataset:
 def merged(options: ReadOptions, winning: ReadOptions) -> ReadOptions:
     both: Any = dict(options)
     for name, value in winning.items():
-        both[name] = {**both.get(name, {}), **value} if isinstance(value, dict) else value
+        both[name] = (
+            {**both.get(name, {}), **value}
+            if isinstance(value, dict) and name != "covariates"
+            else value
+        )
     return both
 
 
@@ -100,7 +108,10 @@ def laid_out(model: Model, data: Dataset) -> Dataset:
     names += [*response.synonyms, *map(str, table.reading.columns.values())]
     for expression in (table.reading.derive.get(x) for x in (response.name, response.source or "")):
         names += re.findall(r"\w+", expression or "")
-    table = layouts.with_derived(layouts.with_row_per_trial(table, names))
+    table = with_covariates(
+        layouts.with_row_per_trial(table, names), data.options.get("covariates")
+    )
+    table = layouts.with_derived(table)
     table = layouts.with_sessions(table) if table.reading.infers else table
     table = layouts.with_net_reward(table) if "reward" in outcomes_of(model) else table
     table = call(model, "tabulate", dataclasses.replace(table, follows_roles=True))
@@ -111,6 +122,7 @@ def trials_for(model: Model, data: Dataset) -> Trials:
     """Check a table that is `laid_out`, and turn it into the steps that a model reads."""
     table, declared = select_rows(data.table), roles.roles_of(model)
     columns = roles.assign(table, declared)
+    refuse_unmatched(table, columns.get("subject"))
     encoder = Encoder(table, columns)
     encoder.encode(declared)
     encoder.refuse_unused_options(any(role.name == "stimulus" for role in declared))
@@ -129,6 +141,7 @@ def trials_for(model: Model, data: Dataset) -> Trials:
     marks = _marks(model, encoder)
     if table.reading.infers:
         _ask_about_doubts(encoder, order, marks["teaches"] & marks["responded"])
+        refuse_split_history(encoder, order, marks["teaches"])
     trials = Trials(
         {name: take(column, order.rows) for name, column in encoder.values.items()},
         encoder.design,

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, TypedDict, get_origin
 
 import pandas as pd
 
@@ -35,6 +35,8 @@ class ReadOptions(TableOptions, total=False):
     """The keywords of `read`, which every function that takes data accepts too."""
 
     task: str
+    covariates: Any
+    separate_learners: bool
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
@@ -59,6 +61,7 @@ class Reading:
     recode: dict[str, Any]
     derive: dict[str, str]
     infers: bool
+    separate_learners: bool
     by: tuple[str, ...]
     reset_at: tuple[str, ...]
     actions: tuple[Any, ...]
@@ -83,5 +86,7 @@ class Reading:
         for name in ("offered", "session_order"):
             if isinstance(given.get(name), str):
                 given[name] = given[name].split(",")
-        lists = [as_tuple(given.get(field.name)) for field in dataclasses.fields(cls)[5:]]
-        return cls(columns, missing, recode, derive, not given.get(AS_FORMAT_1), *lists)
+        fields = (x.name for x in dataclasses.fields(cls) if get_origin(x.type) is tuple)
+        lists = {name: as_tuple(given.get(name)) for name in fields}
+        infers, separate = not given.get(AS_FORMAT_1), bool(given.get("separate_learners"))
+        return cls(columns, missing, recode, derive, infers, separate, **lists)

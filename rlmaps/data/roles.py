@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rlmaps.core.model import Model, Role, as_role, response_of
+from rlmaps.core.model import OF_FORMULA, Model, Role, as_role, response_of
 from rlmaps.data.synonyms import SYNONYMS, synonyms_of
 from rlmaps.data.table import Table
 from rlmaps.errors import DataError, listing, option, unknown
@@ -38,7 +38,7 @@ def assign(table: Table, roles: Sequence[Role]) -> dict[str, Any]:
     # A column that is some role's by name or by option is nobody's synonym.
     taken = {*stated.values(), *table.matching([role.name for role in roles])}
     assigned = {}
-    for role in (*organising, *roles):
+    for role in (*organising, *(x for x in roles if not x.name.startswith(OF_FORMULA))):
         name = role.name
         if (
             role.source

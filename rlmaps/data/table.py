@@ -37,6 +37,7 @@ class Table:
         notes: what was left out or assumed on the way here, for the summary.
         file_starts: the first row of each file, where it was joined from several.
         is_in_time: those files are known to be in order of time.
+        joined: columns from a table of covariates, which play a role only if they are named.
         codebook: the user's options, once a model is to read it.
         follows_roles: `find` and `matching` take a name for the role that `--column` gives it.
     """
@@ -49,6 +50,7 @@ class Table:
     notes: tuple[str, ...] = ()
     file_starts: Sequence[int] = ()
     is_in_time: bool = False
+    joined: tuple[Any, ...] = ()
     codebook: Codebook = dataclasses.field(default_factory=lambda: Codebook(Reading.of({})))
     follows_roles: bool = False
 
@@ -120,7 +122,7 @@ class Table:
             if stated := [name for name in names if name in self.reading.columns]:
                 return [x for x in map(self.stated, stated) if x is not None]
         wanted = {simplify(name) for name in names}
-        return [column for column in self.frame.columns if simplify(column) in wanted]
+        return [x for x in self.frame.columns if simplify(x) in wanted and x not in self.joined]
 
     def stated(self, role: str) -> Any:
         """The column that `--column` gives a role, or None if it says none."""
@@ -142,7 +144,7 @@ class Table:
 
     def find(self, name: Any, purpose: str) -> Any:
         is_exact = name in self.frame.columns and not self.follows_roles
-        found = [name] if is_exact else self.matching([name])
+        found = [name] if is_exact else dataclasses.replace(self, joined=()).matching([name])
         if len(found) != 1:
             raise DataError(
                 f"{purpose} names the column '{name}', which the table does not have. "

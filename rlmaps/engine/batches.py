@@ -110,10 +110,7 @@ def _of_unit(
     function: Any, model_map: ParameterMap, seed: Any, own: Array, steps: Steps, unit: Array
 ) -> dict[str, Array]:
     keys = () if seed is None else (jax.random.fold_in(jax.random.key(seed), unit),)
-    model = (
-        functools.partial(model_map, list(own)) if model_map.is_stepwise else model_map(list(own))
-    )
-    return function(model, steps, *keys)
+    return function(model_map(list(own)), steps, *keys)
 
 
 def current_code(

@@ -46,7 +46,7 @@ class TracedStep:
 
     def _take_step(self, coefficients: list[Array], leaves: list[Array], row: Any) -> list[Array]:
         step = Step(row, self._model_map.design)
-        model = self._model_map(coefficients, step)
+        model = self._model_map(coefficients)
         state = transition.restart(model, jax.tree.unflatten(self._structure, leaves), step)
         response = transition.predict(model, state, step)
         log_prob = transition.score(model, response, step)

@@ -42,6 +42,7 @@ class Episodes(eqx.Module):
     """Call it, in 64 bits, with the free coefficients of each episode."""
 
     likelihood: Likelihood = eqx.field(static=True)
+    places: tuple[int, ...] = eqx.field(static=True)
     columns: dict[str, Array]
     first: Int[Array, " episode"]
     length: Int[Array, " episode"]
@@ -56,6 +57,7 @@ class Episodes(eqx.Module):
         fixed: dict[str, float],
         trials: Trials,
         informative: bool = False,
+        differentiated: bool = True,
     ) -> "Episodes":
         padding = max(power_of_two(trials.starts[-1]), 1 << 15) - trials.starts[-1]
         columns: Any = {
@@ -63,11 +65,12 @@ class Episodes(eqx.Module):
             for name, x in trials.columns.items()
         }
         lengths, places = trials.lengths, tuple(map(model_map.names.index, free))
-        wanted = Wanted(model_map, places, kinds_of(columns), informative)
+        wanted = Wanted(model_map, places * differentiated, kinds_of(columns), informative)
         likelihood = served(wanted, current_code(model_map, columns)).likelihood
         coefficients = np.array([fixed.get(name, 0.0) for name in model_map.names])
         return cls(
             likelihood,
+            places,
             *jax.device_put(
                 (
                     likelihood.prepared(coefficients, columns, trials.firsts, lengths),
@@ -85,9 +88,9 @@ class Episodes(eqx.Module):
     def evaluate(self, values: Float[Array, "free episode"]) -> Evaluation:
         lanes = values, self.first, self.length
         if self.by_length is None:
-            return _in_blocks(self.likelihood)(self.columns, self.fixed, *lanes)
+            return _in_blocks(self.likelihood, self.places)(self.columns, self.fixed, *lanes)
         ordered = (x[..., self.by_length] for x in lanes)
-        found = _in_blocks(self.likelihood)(self.columns, self.fixed, *ordered)
+        found = _in_blocks(self.likelihood, self.places)(self.columns, self.fixed, *ordered)
         return jax.tree.map(
             lambda x: jnp.zeros_like(x).at[..., self.by_length].set(x, unique_indices=True), found
         )
@@ -105,14 +108,14 @@ def _logliks_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 @functools.lru_cache(maxsize=32)
-def _in_blocks(likelihood: Likelihood) -> Any:
+def _in_blocks(likelihood: Likelihood, places: tuple[int, ...]) -> Any:
     """Evaluates lanes in blocks that fit the cache. Under `vmap` the batch becomes more lanes."""
 
     def one_block(
         columns: Any, fixed: Array, values: Array, first: Array, length: Array
     ) -> Evaluation:
         coefficients = [jnp.full(len(first), x) for x in fixed]
-        for i, value in zip(likelihood.free, values, strict=True):
+        for i, value in zip(places, values, strict=True):
             coefficients[i] = value
         return likelihood(coefficients, columns, first, length, single=False)
 

@@ -28,14 +28,18 @@ class Method:
     threads: int | None = None
     chunk_size: int | None = None
     quiet: bool = False
-    formula: str | Sequence[str] | None = None
+    correlations: bool = False
     cohort: int | None = None
     level: float = 0.95
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Estimates:
-    """What was found for each unit; NaN where it was not fitted. `extra` is the method's own."""
+    """What was found for each unit; NaN where it was not fitted. `extra` is the method's own.
+
+    A search keeps the `covariance` only where ties or formulas need it. Methods that pool have a
+    summary of the `population`.
+    """
 
     values: PerUnit
     errors: PerUnit
@@ -43,7 +47,8 @@ class Estimates:
     converged: Bool[np.ndarray, " unit"]
     flags: np.ndarray
     extra: dict[str, Float[np.ndarray, " unit"]]
-    effects: pd.DataFrame | None = None
+    covariance: Float[np.ndarray, "unit free free"] | None = None
+    population: pd.DataFrame | None = None
 
     @classmethod
     def blank(cls, units: int, free: int) -> "Estimates":
@@ -55,5 +60,9 @@ class Estimates:
     def put(self, units: Units, found: "Estimates", rows: Any = slice(None)) -> None:
         for name in ("values", "errors", "loglik", "converged", "flags"):
             getattr(self, name)[units] = getattr(found, name)[rows]
+        if found.covariance is not None:
+            if self.covariance is None:
+                self.covariance = np.full((len(self.loglik), *found.covariance.shape[1:]), np.nan)
+            self.covariance[units] = found.covariance[rows]
         for name, values in found.extra.items():
             self.extra.setdefault(name, np.full(len(self.loglik), np.nan))[units] = values[rows]

@@ -14,10 +14,11 @@ from jaxtyping import Float
 from rlmaps.core.model import responses_of
 from rlmaps.core.packing import Pickles
 from rlmaps.data.dataset import Data, read
-from rlmaps.data.options import ReadOptions, TableOptions, as_tuple
+from rlmaps.data.options import ReadOptions, TableOptions
+from rlmaps.inference.effects import group_effects
 from rlmaps.inference.estimates import Estimates, Method, Starts
 from rlmaps.inference.identity import Record, identity_of
-from rlmaps.inference.methods import estimate
+from rlmaps.inference.methods import POOLING, estimate
 from rlmaps.inference.optimise.starts import default_starts
 from rlmaps.inference.table import announce, table_of
 from rlmaps.parameters.space import Constraints
@@ -33,7 +34,7 @@ class TableFitOptions(TableOptions, Constraints, Placement, total=False):
     """The keywords of `fit` but `task`, for functions whose own task is to be simulated."""
 
     method: str
-    formula: str | Sequence[str] | None
+    correlations: bool
     starts: Starts
     priors: Mapping[str, Any] | None
     optimizer: optax.GradientTransformation | None
@@ -72,33 +73,29 @@ class Fit(Pickles):
         estimates = estimate(problem.space, problem.trials, fitting, problem.dataset.table)
         result = cls(problem, fitting, estimates, identity_of(problem.space, problem.trials))
         announce(result.table, problem.trials, fitting.quiet)
-        tell(
-            [] if result.effects is None else [result.effects.to_string(index=False)], fitting.quiet
-        )
         return result
 
     @functools.cached_property
     def table(self) -> pd.DataFrame:
         """A row for each subject, or each subject and `by` value."""
         table = table_of(self.problem.space, self.problem.trials, self.estimates)
-        return (
-            table.assign(shrunk_toward="; ".join(as_tuple(self.fitting.formula)))
-            if self.fitting.formula
-            else table
-        )
+        formulas = [str(x) for x in self.problem.formulas if x.terms]
+        is_shrunk = formulas and self.fitting.method in POOLING
+        return table.assign(shrunk_toward="; ".join(formulas)) if is_shrunk else table
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {"fits": self.table} | ({} if self.effects is None else {"effects": self.effects})
+        others = {"effects": self.effects, "population": self.estimates.population}
+        return {"fits": self.table} | {name: x for name, x in others.items() if x is not None}
 
     @property
     def figures(self) -> dict[str, Any]:
         return {}
 
-    @property
+    @functools.cached_property
     def effects(self) -> pd.DataFrame | None:
-        """The contrasts of the formulas, for `method="em"`."""
-        return self.estimates.effects
+        """The group's effects of the formulas. They are estimated when first asked for."""
+        return group_effects(self.problem, self.fitting)
 
     @property
     def coefficients(self) -> Float[np.ndarray, "unit coefficient"]:
@@ -114,7 +111,7 @@ class Fit(Pickles):
             "starts": fitting.starts or default_starts(len(self.problem.space.free)),
             "seed": fitting.seed,
             "priors": fitting.priors,
-            "formula": fitting.formula,
+            "correlations": fitting.correlations or None,
             "optimizer": fitting.optimizer and "custom",
             "max_iterations": fitting.max_iterations,
         }
@@ -143,6 +140,8 @@ def fit(
     *,
     method: str = "mle",
     formula: str | Sequence[str] | None = None,
+    tie: Mapping[str, str] | None = None,
+    correlations: bool = False,
     starts: Starts = None,
     fix: Mapping[str, float] | None = None,
     free: str | Sequence[str] | None = None,
@@ -164,13 +163,17 @@ def fit(
     Args:
         method: "mle" for maximum likelihood, "map" to weigh in the priors, "wls" for weighted least
             squares; or, to pool subjects, "em" for empirical Bayes or "nuts" for posterior means.
-        formula: when pooling, what each subject is shrunk toward, as in "learning_rate ~ group".
+        formula: what a parameter depends on, as in "learning_rate ~ laser". `Fit.effects` then has
+            the group's effects, and the table each subject's own.
+        tie: parameters that follow from others, as in {"loss_rate": "gain_rate"}.
+        correlations: when pooling, estimate how subjects' parameters go together.
         starts: how many searches run to the end for each subject; 4, or 8 beyond two parameters.
             Or the points to start from, as a list of dicts.
         fix: values at which to hold parameters. Those that a model object has are held too.
         free: parameters to fit although the model fixes or holds them.
         bounds: (low, high) for parameters.
-        priors: for "map", NumPyro distributions or their text, in place of the model's own.
+        priors: NumPyro distributions or their text, in place of the model's own: of each subject
+            for "map", and of the typical one when pooling.
         optimizer: any optax transformation, in place of `fisher_scoring()`.
         max_iterations: the most steps from a start, and again to polish the best.
         seed: moves the starting points.
@@ -183,24 +186,11 @@ def fit(
     >>> rl.fit("delta", trials, quiet=True).table["n"].tolist()
     [300, 300, 300]
     """
-    problem = Problem.of(
-        model,
-        read(data, **reading),
-        Constraints(fix=fix, free=free, bounds=bounds),
-    )
+    constraints = Constraints(fix=fix, free=free, bounds=bounds, tie=tie, formula=formula)
+    problem = Problem.of(model, read(data, **reading), constraints)
     tell(problem.trials.understood, quiet)
-    return Fit.of(
-        problem,
-        Method(
-            method,
-            priors,
-            starts,
-            optimizer,
-            max_iterations,
-            seed,
-            threads,
-            chunk_size,
-            quiet,
-            formula,
-        ),
-    )
+    effort = starts, optimizer, max_iterations, seed, threads, chunk_size
+    result = Fit.of(problem, Method(method, priors, *effort, quiet, correlations))
+    if not quiet and result.effects is not None:
+        tell([as_text(result.effects)])
+    return result

@@ -5,6 +5,7 @@ few made-up trials. Unlike a hash of code, that sees imports and globals, and ou
 comment, a moved file and a new JAX.
 """
 
+import dataclasses
 import functools
 import json
 import re
@@ -14,14 +15,17 @@ import numpy as np
 import pandas as pd
 
 from rlmaps.builtin.models import MODELS, PARTS
-from rlmaps.core.model import Model
+from rlmaps.core.model import OF_FORMULA, Model
 from rlmaps.core.parameters import declarations, with_values
-from rlmaps.core.parts import WithParts
+from rlmaps.core.parts import Learner, WithParts
 from rlmaps.core.steps import MARKS, Design
 from rlmaps.data.trials import Trials
 from rlmaps.engine.batches import current_code, step_logliks
 from rlmaps.errors import RlmapsError
+from rlmaps.parameters.derived import Derived, base_of, derive, settings_of
+from rlmaps.parameters.modulation import Modulation
 from rlmaps.parameters.parameter_map import ParameterMap, fingerprint
+from rlmaps.parameters.settings import Settings
 from rlmaps.parameters.space import Space
 
 Record = dict[str, Any]
@@ -30,7 +34,38 @@ _POINTS, _STEPS, _VALUES = 3, 60, 8
 
 
 def identity_of(space: Space, trials: Trials) -> Record:
-    """What a record keeps of the model."""
+    """What a record keeps of the model: its equations, and the settings that it had."""
+    model_map, settings = space.model_map, space.model_map.settings
+    if isinstance(model_map.model, Derived):
+        space = Space(ParameterMap(model_map.model.base, model_map.design), {})
+    modulations = [dataclasses.asdict(x) for x in settings.modulations]
+    kept = (
+        {"settings": settings.items(), "modulations": modulations}
+        if settings.items() or modulations
+        else {}
+    )
+    return _of_equations(space, trials) | kept
+
+
+def settings_in(record: Record) -> Settings:
+    return Settings.of(record.get("model", {}).get("settings", ()))
+
+
+def as_fitted(model: Model, record: Record | None) -> Model:
+    """With the record's ties and formulas, where the model has no settings of its own.
+
+    A formula keeps the levels and anchors that it had, whatever trials it meets now.
+    """
+    if record is None or "settings" not in record.get("model", {}):
+        return model
+    own, stored = settings_of(model), settings_in(record)
+    modulations = tuple(map(Modulation.from_record, record["model"]["modulations"]))
+    served = tuple(map(str, stored.formulas))
+    kept = Settings((), stored.bounds, stored.ties, stored.formulas, modulations, served)
+    return derive(model, own.over(kept))
+
+
+def _of_equations(space: Space, trials: Trials) -> Record:
     if (name := built_in_name(space.model_map.model)) is not None:
         return {"name": name}
     ranges = space.ranges(trials, len(trials.labels)).take(slice(1))
@@ -46,7 +81,7 @@ def identity_of(space: Space, trials: Trials) -> Record:
         "columns": {
             name: {"type": column.dtype.name, "values": _some_of(column)}
             for name, column in trials.columns.items()
-            if name not in MARKS or name in ("first", "terminal")
+            if (name not in MARKS and name[0] != OF_FORMULA) or name in ("first", "terminal")
         },
     }
     code = current_code(space.model_map, trials.columns)
@@ -60,6 +95,7 @@ def _remembered(model_map: ParameterMap, code: str, probe: str) -> list[float]:
 
 def has_made(model: Model, record: Record) -> bool:
     """Format 1 has only the name that the model was given by."""
+    model = base_of(model)
     if "model" not in record:
         return _is_named(model, record["options"]["model"])
     identity = record["model"]
@@ -85,18 +121,21 @@ def built_in_in(record: Record) -> str | None:
     """The name of the record's model, if that needs no code of the user's."""
     name = record["model"].get("name") if "model" in record else record["options"]["model"]
     base, *parts = (piece.strip() for piece in str(name).split("+"))
-    return name if base in MODELS and set(parts) <= PARTS.keys() else None
+    return name if base in MODELS and set(parts) <= {*PARTS, *MODELS} else None
 
 
 def built_in_name(model: Model) -> str | None:
     base, *parts = _names(model)
     if base is None or None in parts:
         return None
-    return "+".join([base, *sorted(map(str, parts))])
+    # The order of further learners decides whose parameters are numbered.
+    return "+".join([base, *sorted(map(str, parts), key=lambda x: x if x in PARTS else "")])
 
 
 def _pieces(model: Model) -> list[Any]:
-    return [model.base, *model.parts] if type(model) is WithParts else [model]
+    if type(model) is not WithParts:
+        return [model]
+    return [model.base, *(x.model if isinstance(x, Learner) else x for x in model.parts)]
 
 
 def _names(model: Model) -> list[str | None]:

@@ -27,16 +27,16 @@ def estimate(
     """Formulas read their columns from the user's `table`."""
     if fitting.method not in METHODS:
         raise unknown("method", fitting.method, METHODS)
-    if fitting.priors and fitting.method not in ("map", "nuts"):
+    if fitting.priors and fitting.method not in ("map", *POOLING):
         name = METHODS[fitting.method].capitalize()
         raise RlmapsError(f"{name} uses no priors. Add --method map.")
-    if fitting.formula and fitting.method not in POOLING:
-        raise RlmapsError("A formula needs a population. Add --method em, or use `sample`.")
+    if fitting.correlations and fitting.method not in POOLING:
+        raise RlmapsError("Correlations are of a population. Add --method em.")
     if fitting.method in ON_DEVICE:
         return run(space, plan(space, trials, fitting), fitting)
     assert isinstance(trials, Trials)
     if fitting.method == "em":
-        from rlmaps.inference.empirical import empirical_bayes
+        from rlmaps.inference.empirical.estimates import empirical_bayes
 
         return empirical_bayes(space, trials, fitting, table)
     if fitting.method == "nuts":

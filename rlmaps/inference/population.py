@@ -1,79 +1,49 @@
-"""Building the hierarchy for a table, and naming what it says about groups and subjects."""
+"""How units' coefficients follow from a population: one linear model on the links' scales.
+
+Empirical Bayes and NUTS fit this same model. Its effects are an intercept for each parameter, and
+then the columns of each formula. Subjects depart from some of them, and where a subject has several
+units, each of those departs from the subject's intercepts.
+"""
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
-from rlmaps.data.options import as_tuple
 from rlmaps.data.table import Table
 from rlmaps.data.trials import Trials
-from rlmaps.errors import DataError, RlmapsError, unknown
-from rlmaps.inference.episodes import Episodes, split_at_resets
-from rlmaps.inference.hierarchy import SPREAD, Effects, Hierarchy, Layer, Stated, correlation_root
-from rlmaps.parameters.formulas import Regression, regression, split_formula
-from rlmaps.parameters.links import Link, Modulated, links_for
-from rlmaps.parameters.parameter_map import ParameterMap
-from rlmaps.parameters.priors import distribution_of, support_of
-from rlmaps.parameters.space import Space
+from rlmaps.errors import RlmapsError, unknown
+from rlmaps.parameters.formulas import Term
+from rlmaps.parameters.priors import declared_prior, distribution_of
+from rlmaps.parameters.regression import Contrast, regressions_for, varies
+from rlmaps.parameters.space import Pooled, Space
 
 POOLINGS = ("partial", "none", "complete")
+# The default priors of effects and standard deviations, in a link's widths.
+SPREAD = 0.7
 
 
 @dataclasses.dataclass(frozen=True)
 class Structure:
     """What the user says about the hierarchy; see `sample`."""
 
-    formula: str | Sequence[str] | None = None
     pooling: str = "partial"
     correlations: bool = False
     priors: Mapping[str, Any] | None = None
 
 
-class Quantity(NamedTuple):
-    """Draws on the leading axes, and then an axis for each entry of `labels`."""
-
-    values: np.ndarray
-    labels: dict[str, list[Any]]
-
-
-class _Column(NamedTuple):
-    """A fixed effect: its parameter, its place in that one's design, and its value by step."""
-
-    parameter: int
-    place: int | None
-    values: np.ndarray
-
-
-def regressions_for(
-    formulas: Any, space: Space, trials: Trials, table: Table | None
-) -> dict[str, Regression]:
-    """The design of each coefficient that a formula names. `table` is the user's whole table."""
-    found: dict[str, Regression] = {}
-    for formula in as_tuple(formulas):
-        if table is None:
-            raise RlmapsError("A formula needs a table of real trials.")
-        names, right = split_formula(formula)
-        steps = dataclasses.replace(table, kept=trials.table_rows)
-        design = regression(
-            right, steps, trials.per_step(trials.subjects[0]), trials.labels.columns[0]
-        )
-        for name in space.by_entry(dict.fromkeys(names)):
-            if name in found or name not in space.free:
-                raise RlmapsError(
-                    f"'{name}' has two formulas."
-                    if name in found
-                    else f"'{name}' is fixed. Add --free {name}."
-                )
-            found[name] = design
-    return {name: design for name, design in found.items() if design.names}
-
-
 class Population:
-    """A hierarchy over the units of `trials`, none of which may be refused."""
+    """Over the units of `trials`, none of which may be refused.
+
+    Attributes:
+        members: the free coefficients of each of the `parameters`, by their places.
+        owners, terms: the parameter and the term of each effect.
+        random: the effects from which subjects depart; the intercepts come first.
+    """
 
     def __init__(
         self, space: Space, trials: Trials, table: Table | None, structure: Structure
@@ -81,279 +51,136 @@ class Population:
         if structure.pooling not in POOLINGS:
             raise unknown("pooling", structure.pooling, POOLINGS)
         if not space.free:
-            raise RlmapsError("Every parameter is fixed, so there is nothing to sample.")
+            raise RlmapsError("Every parameter is fixed, so there is no population to estimate.")
         self.space, self.trials, self.structure = space, trials, structure
-        self.links = links_for(space, trials)
-        self.regressions = regressions_for(structure.formula, space, trials, table)
-        self._episodes, self.unit_of_episode = split_at_resets(trials)
-        self._subject_of_unit, self._subjects = trials.subjects
-        ones = np.ones(trials.starts[-1])
-        self._columns = [_Column(p, None, ones) for p in range(len(space.free))]
-        for name, design in self.regressions.items():
-            self._columns += [
-                _Column(space.free.index(name), j, design.column(j))
-                for j in range(len(design.names))
-            ]
-        self._slopes = [j for j, column in enumerate(self._columns) if self._is_random(column)]
-        self._stepwise = [
-            j for j, x in enumerate(self._columns) if _varies(x.values, self._episodes)
-        ]
-        self._stepwise.sort(key=lambda j: self._columns[j].parameter)
+        self.parameters = list(space.parameters)
+        self.members = [[space.free.index(x) for x in each] for each in space.parameters.values()]
+        self.coefficient_links = space.links(Pooled(trials))
+        self.links = [self.coefficient_links[each[0]] for each in self.members]
+        self.regressions = regressions_for(space, trials, table)
+        self.subject, self.subjects = trials.subjects
+        self._modulations = {x.parameter: x for x in space.model_map.settings.modulations}
         self._check()
-        self.hierarchy = self._hierarchy()
-
-    def _design_of(self, column: _Column) -> Regression:
-        return self.regressions[self.space.free[column.parameter]]
-
-    def _is_random(self, column: _Column) -> bool:
-        return column.place is not None and bool(self._design_of(column).is_random[column.place])
-
-    def _name(self, j: int) -> str:
-        column = self._columns[j]
-        return self._design_of(column).names[column.place or 0]
+        count = len(self.parameters)
+        self.owners, self.terms = list(range(count)), list[Term]([()] * count)
+        self.random = list(range(count))
+        for name, regression in self.regressions.items() if structure.pooling != "none" else ():
+            slopes = regression.slopes() if structure.pooling == "partial" else []
+            for term in regression.term_of_column:
+                self.random += [len(self.terms)] * (term in slopes)
+                self.owners.append(self.parameters.index(name))
+                self.terms.append(term)
 
     def _check(self) -> None:
-        pooling = self.structure.pooling
-        subject = self.trials.per_step(self._subject_of_unit)
+        for name, x in self._modulations.items():
+            own = [
+                self.coefficient_links[self.space.free.index(k)]
+                for k in x.names
+                if k in self.space.free
+            ]
+            if own and own != own[:1] * len(x.names):
+                raise RlmapsError(
+                    f"In a population, the coefficients of '{name}' must all be free, with the "
+                    "same bounds."
+                )
+        pooling, formulas = self.structure.pooling, self.space.model_map.settings.formulas
+        columns = (x.coded for each in self.regressions.values() for x in each.columns.values())
         if pooling != "partial" and (
-            self._slopes or self.structure.correlations or (self.regressions and pooling == "none")
+            any(x.slopes for x in formulas)
+            or self.structure.correlations
+            or (pooling == "none" and not all(varies(x, self.trials) for x in columns))
         ):
             raise RlmapsError(
                 f"With --pooling {pooling} there is no population for such effects or correlations."
             )
-        if pooling == "partial" and len(self._subjects) < 2 and len(self.trials.labels) < 2:
-            raise DataError("A hierarchy needs two or more subjects. Say --pooling none for one.")
-        for j in self._slopes:
-            if (pd.Series(self._columns[j].values).groupby(subject).nunique() == 1).all():
-                raise DataError(
-                    f"'{self._name(j)}' is the same throughout each subject, so its effect cannot "
-                    "vary by subject."
-                )
 
     @property
-    def varies_within_units(self) -> bool:
-        return any(_varies(column.values, self.trials) for column in self._columns)
-
-    @functools.cached_property
-    def model_map(self) -> ParameterMap:
-        slopes: dict[str, Any] = {}
-        for j in self._stepwise:
-            p = self._columns[j].parameter
-            known = slopes.get(self.space.free[p], (None, ()))[1]
-            slopes[self.space.free[p]] = self.links[p], (*known, f"_covariate_{j}")
-        return Modulated(self.space.model_map, slopes) if slopes else self.space.model_map
+    def has_units(self) -> bool:
+        """Whether there is a level below the subjects."""
+        return len(self.subject) > len(self.subjects)
 
     @property
-    def free(self) -> list[str]:
-        return [*self.space.free, *(f"_covariate_{j}" for j in self._stepwise)]
+    def blocks(self) -> list[list[int]]:
+        """The places among `random` that are correlated: a parameter's, or on request all."""
+        keys = [0 if self.structure.correlations else self.owners[j] for j in self.random]
+        return [[k for k, x in enumerate(keys) if x == key] for key in dict.fromkeys(keys)]
+
+    def effects_of(self, name: str) -> list[int]:
+        """A parameter's intercept, and then its formula's effects."""
+        return [j for j, p in enumerate(self.owners) if self.parameters[p] == name]
 
     @functools.cached_property
-    def episode_trials(self) -> Trials:
-        return self._episodes.with_columns(
-            **{f"_covariate_{j}": self._columns[j].values for j in self._stepwise}
-        )
+    def design(self) -> Float[np.ndarray, "unit free effect"]:
+        design = np.zeros((len(self.subject), len(self.space.free), len(self.owners)))
+        for p, (name, members) in enumerate(zip(self.parameters, self.members, strict=True)):
+            design[:, members, p] = 1
+            if not (effects := self.effects_of(name)[1:]):
+                continue
+            regression, changing = self.regressions[name], self._modulations.get(name)
+            codes = {x: each.coded[self.trials.firsts] for x, each in regression.columns.items()}
+            for i, member in enumerate(members):
+                pairs = (
+                    zip(changing.variables, changing.anchors[i], strict=True) if changing else ()
+                )
+                held = {x.column: np.full(len(design), place) for x, place in pairs}
+                design[:, member, effects] = regression.rows(codes | held)
+        return design
 
-    def episodes(self, scored: np.ndarray | None = None) -> Episodes:
-        trials = (
-            self.episode_trials
-            if scored is None
-            else self.episode_trials.with_columns(scored=scored)
-        )
-        return Episodes.of(self.model_map, self.free, self.space.fixed, trials)
-
-    def coefficients(self, effects: Effects) -> np.ndarray:
-        """All coefficients of `model_map`, by draw and episode."""
-        free = np.moveaxis(self.hierarchy.coefficients(effects, np), -2, -1)
-        every = np.empty((*free.shape[:-1], len(self.model_map.names)))
-        every[...] = [self.space.fixed.get(name, 0.0) for name in self.model_map.names]
-        every[..., [self.model_map.names.index(name) for name in self.free]] = free
-        return every
-
-    def _hierarchy(self) -> Hierarchy:
-        count, pooling = len(self.space.free), self.structure.pooling
-        slots = [
-            count + self._stepwise.index(j) if j in self._stepwise else x.parameter
-            for j, x in enumerate(self._columns)
+    @functools.cached_property
+    def mean_design(self) -> Float[np.ndarray, "unit parameter effect"]:
+        """The same for each parameter on a unit's average step."""
+        rows = [
+            np.vecmat(self._modulations[name].shares(self.trials), self.design[:, members])
+            if name in self._modulations
+            else self.design[:, members[0]]
+            for name, members in zip(self.parameters, self.members, strict=True)
         ]
-        firsts = self._episodes.starts[:-1]
-        design = np.array(
-            [
-                np.ones(len(firsts)) if j in self._stepwise else x.values[firsts]
-                for j, x in enumerate(self._columns)
-            ]
-        )
-        modulated = {self._columns[j].parameter for j in self._stepwise}
-        links = [None if p in modulated else link for p, link in enumerate(self.links)] + [
-            None
-        ] * len(self._stepwise)
+        return np.stack(rows, axis=1)
 
-        def layer(
-            rows: list[int], member: np.ndarray, anchor: np.ndarray, parent: Any = None
-        ) -> Layer:
-            is_same = np.array_equal(member, np.arange(len(member)))
-            return Layer(
-                tuple(slots[j] for j in rows),
-                design[rows],
-                None if is_same else member,
-                anchor,
-                parent,
-            )
+    def values(self, linked: Float[np.ndarray, "*draw free"]) -> Float[np.ndarray, "*draw free"]:
+        pairs = enumerate(self.coefficient_links)
+        return np.stack([link(linked[..., i], np) for i, link in pairs], axis=-1)
 
-        intercepts, layers = list(range(count)), []
-        if pooling == "none":
-            layers = [
-                layer(
-                    intercepts, self.unit_of_episode, np.zeros((count, 0, len(self.trials.labels)))
-                )
-            ]
-        elif pooling == "partial":
-            subject = self._subject_of_unit
-            anchor = self._anchor(self._subject_of_unit)
-            of_slopes = np.eye(len(slots))[self._slopes, :, None] * np.ones(len(self._subjects))
-            layers = [
-                layer(
-                    intercepts + self._slopes,
-                    subject[self.unit_of_episode],
-                    np.concatenate([anchor, of_slopes]),
-                )
-            ]
-            if len(subject) > len(self._subjects):
-                layers.append(
-                    layer(
-                        intercepts,
-                        self.unit_of_episode,
-                        self._anchor(np.arange(len(subject))),
-                        subject,
-                    )
-                )
-        kept = 0 if pooling == "none" else len(slots)
-        return Hierarchy(
-            tuple(links),
-            tuple(slots[:kept]),
-            design[:kept],
-            tuple(layers),
-            pooling != "none",
-            count * self.structure.correlations,
-            np.where(np.arange(kept) < count, 1, SPREAD),
-            *self._stated(len(layers)),
-        )
-
-    def _means(self, member_of_unit: np.ndarray) -> np.ndarray:
-        """Each fixed effect's column, averaged over each member's steps."""
-        sums = np.array(
-            [np.bincount(member_of_unit, self.trials.per_unit(x.values)) for x in self._columns]
-        )
-        return sums / sums[0]
-
-    def _anchor(self, member_of_unit: np.ndarray) -> np.ndarray:
-        owns = np.arange(len(self.links))[:, None] == [column.parameter for column in self._columns]
-        return owns[:, :, None] * self._means(member_of_unit)
-
-    def _sd_rows(self, layers: int) -> list[tuple[str, int]]:
-        """The kind of each standard deviation, and the fixed effect that it goes with."""
-        intercepts = range(len(self.links))
-        rows = [("sd", p) for p in intercepts] + [("effect_sd", j) for j in self._slopes]
-        return (rows + [("within_sd", p) for p in intercepts] * (layers > 1)) * (
-            self.structure.pooling == "partial"
-        )
-
-    def _per_unit(self, j: int) -> float:
-        """What turns an entry into the link's own scale, for one unit of its column."""
-        column = self._columns[j]
-        scale = 1.0 if column.place is None else self._design_of(column).scales[column.place]
-        return self.links[column.parameter].width / scale
-
-    def _stated(self, layers: int) -> tuple[tuple[Stated, ...], tuple[Stated, ...]]:
-        names = [self.space.free[column.parameter] for column in self._columns]
-        fixed = [
-            (f"{x}_group" if j < len(self.links) else f"{x}_effect", j) for j, x in enumerate(names)
-        ]
-        sds = [(f"{names[j]}_{kind}", j) for kind, j in self._sd_rows(layers)]
-        stated = {}
+    @functools.cached_property
+    def stated_priors(self) -> dict[str, Any]:
+        """The user's, by the names of quantities. A parameter's own stands for its `_group`."""
+        stated, model_map = dict[str, Any](), self.space.model_map
         for key, given in (self.structure.priors or {}).items():
-            is_plain = key in self.space.model_map.entries or key in self.space.model_map.names
-            for name in (
-                [f"{x}_group" for x in self.space.by_entry({key: None})] if is_plain else [key]
-            ):
-                if name not in dict(fixed + sds):
-                    raise unknown("prior", key, dict(fixed + sds))
-                stated[name] = distribution_of(given)
+            names = [key]
+            if key in model_map.members or key in model_map.names:
+                named = self.space.by_entry({key: None}).keys()
+                own = [x for x, each in self.space.parameters.items() if named >= set(each)]
+                names = [f"{x}_group" for x in own or [key]]
+            stated |= dict.fromkeys(names, distribution_of(given))
+        return stated
 
-        def priors(rows: list[tuple[str, int]], least: float) -> tuple[Stated, ...]:
-            found = []
-            for name, distribution in stated.items():
-                if entries := tuple(i for i, row in enumerate(rows) if row[0] == name):
-                    link = self.links[entries[0]] if name.endswith("_group") else None
-                    _check_support(name, distribution, link or Link(least, np.inf))
-                    found.append(
-                        Stated(
-                            distribution,
-                            entries,
-                            np.array([self._per_unit(rows[i][1]) for i in entries]),
-                            link,
-                        )
-                    )
-            return tuple(found)
+    def prior(self, p: int) -> tuple[Any, float]:
+        """For the typical subject: the user's, the model's own or None; and its unit."""
+        if (stated := self.stated_priors.get(f"{self.parameters[p]}_group")) is not None:
+            return stated, 1.0
+        member = self.members[p][0]
+        scale = self.space.ranges(Pooled(self.trials), 1).scale[0, member]
+        return declared_prior(self.space, self.space.free[member]), float(scale)
 
-        return priors(fixed, -np.inf), priors(sds, 0)
+    @functools.cached_property
+    def contrasts(self) -> dict[str, list[Contrast]]:
+        found = {name: x.contrasts() for name, x in self.regressions.items()}
+        return {name: x for name, x in found.items() if x and self.structure.pooling != "none"}
 
-    def unit_values(self, effects: Effects) -> np.ndarray:
-        """Each unit's parameters, at the means of its covariates: by draw, parameter and unit."""
-        count, subject = len(self.links), self._subject_of_unit
-        if self.structure.pooling == "none":
-            total = effects.random[0]
-        else:
-            units = np.arange(len(subject))
-            total = np.einsum("pju,...j->...pu", self._anchor(units), effects.fixed)
-            for random, member in zip(effects.random, (subject, units), strict=False):
-                total += random[..., :count, member]
-            means = self._means(units)
-            for k, j in enumerate(self._slopes):
-                total[..., self._columns[j].parameter, :] += (
-                    effects.random[0][..., count + k, subject] * means[j]
-                )
-        return np.stack([link(total[..., p, :], np) for p, link in enumerate(self.links)], axis=-2)
+    def value_at(self, name: str, rows: np.ndarray, effects: np.ndarray) -> np.ndarray:
+        """The typical subject's parameter at rows of its design, which become the last axis."""
+        own = effects[..., self.effects_of(name)]
+        return self.links[self.parameters.index(name)](own[..., :1] + own[..., 1:] @ rows.T, np)
 
-    def quantities(self, effects: Effects) -> dict[str, Quantity]:
-        found, free = {}, self.space.free
-        for p, name in enumerate(free if self.hierarchy.pooled else ()):
-            found[f"{name}_group"] = Quantity(self.links[p](effects.fixed[..., p], np), {})
-        for name, design in self.regressions.items():
-            p = free.index(name)
-            own = effects.fixed[..., [j for j, x in enumerate(self._columns) if x.parameter == p]]
-            labels = {f"{name}_contrast": [contrast.name for contrast in design.contrasts]}
-            found[f"{name}_effect"] = Quantity(contrasts_of(design, self.links[p], own), labels)
-        rows = self._sd_rows(len(self.hierarchy.layers))
-        sds = (
-            np.exp(np.concatenate(effects.log_sds, axis=-1)) * [self._per_unit(j) for _, j in rows]
-            if rows
-            else np.zeros(0)
-        )
-        names = [f"{free[self._columns[j].parameter]}_{kind}" for kind, j in rows]
-        for name in dict.fromkeys(names):
-            entries = [i for i, each in enumerate(names) if each == name]
-            if name.endswith("_effect_sd"):
-                found[name] = Quantity(
-                    sds[..., entries], {f"{name}_term": [self._name(rows[i][1]) for i in entries]}
-                )
-            else:
-                found[name] = Quantity(sds[..., entries[0]], {})
-        if self.hierarchy.correlated > 1:
-            root = np.asarray(correlation_root(effects.correlations))
-            a, b = np.triu_indices(len(free), 1)
-            pairs = [f"{free[i]}, {free[j]}" for i, j in zip(a, b, strict=True)]
-            found["correlation"] = Quantity((root @ root.mT)[..., a, b], {"pair": pairs})
-        values = self.unit_values(effects)
-        labels = {unit_dimension(self.trials.labels): unit_names(self.trials.labels)}
-        return found | {name: Quantity(values[..., p, :], labels) for p, name in enumerate(free)}
+    def effect(self, name: str, contrast: Contrast, effects: np.ndarray) -> np.ndarray:
+        """On the parameter's own scale."""
+        return self.value_at(name, contrast.rows, effects) @ contrast.weights
 
-
-def contrasts_of(design: Regression, link: Link, fixed: np.ndarray) -> np.ndarray:
-    """On the parameter's own scale, from its intercept and then its effects on the last axis."""
-    each = [
-        link(fixed[..., :1] + fixed[..., 1:] @ x.rows.T, np) @ x.weights for x in design.contrasts
-    ]
-    return np.stack(each, axis=-1)
+    def linked(self, name: str, contrast: Contrast) -> Float[np.ndarray, " effect"]:
+        """What turns the effects into a contrast on the link's scale, in its widths."""
+        weights = np.zeros(len(self.owners))
+        weights[self.effects_of(name)[1:]] = contrast.weights @ contrast.rows
+        return weights
 
 
 def unit_dimension(labels: pd.DataFrame) -> str:
@@ -364,17 +191,3 @@ def unit_names(labels: pd.DataFrame) -> list[Any]:
     return (
         labels.iloc[:, 0] if labels.shape[1] == 1 else labels.astype(str).agg(", ".join, axis=1)
     ).tolist()
-
-
-def _varies(values: np.ndarray, trials: Trials) -> bool:
-    return bool((values != trials.per_step(values[trials.starts[:-1]])).any())
-
-
-def _check_support(name: str, distribution: Any, allowed: Link) -> None:
-    low, high = support_of(distribution)
-    if low > allowed.low or high < allowed.high:
-        raise RlmapsError(
-            f"The prior of {name} must allow all values from {allowed.low:g} to {allowed.high:g}, "
-            f"but allows {low:g} to {high:g}. Choose a wider one; --bound narrows a parameter "
-            "itself."
-        )

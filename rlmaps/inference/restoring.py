@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from rlmaps.core.model import Model
+from rlmaps.core.model import OF_FORMULA, Model
 from rlmaps.core.parameters import declarations
 from rlmaps.data.dataset import Data
 from rlmaps.errors import DataError, RlmapsError, option
-from rlmaps.inference.identity import Record, built_in_in, has_made, refuse_other_model
+from rlmaps.inference.format_1 import values_in_format_1
+from rlmaps.inference.identity import Record, built_in_in, has_made, refuse_other_model, settings_in
 from rlmaps.inference.nuts.posterior import Posterior
-from rlmaps.inference.nuts.sample import population_of
-from rlmaps.inference.population import Structure
 from rlmaps.inference.reuse import read_as_before
+from rlmaps.parameters.derived import base_of, derive
 from rlmaps.parameters.space import Constraints
 from rlmaps.problem.catalogue import ModelLike, find_model
 from rlmaps.problem.definition import Problem
@@ -36,32 +36,29 @@ def restore(
     bounds: Any = {
         name: tuple(map(float, pair)) for name, pair in options.get("bounds", {}).items()
     }
-    problem = Problem.of(
-        model.replace(**{name: x.fixed for name, x in declarations(model).items()}),
-        read_as_before(model, options["data"] if data is None else data, record, {}, True),
-        Constraints(fix=record["fixed"], free=record["free"], bounds=bounds),
-    )
+    model = base_of(model)
+    model = model.replace(**{name: x.fixed for name, x in declarations(model).items()})
+    dataset = read_as_before(model, options["data"] if data is None else data, record, {}, True)
+    constraints = Constraints(fix=record["fixed"], free=record["free"], bounds=bounds)
+    if record["format"] == 1:
+        constraints["formula"] = options.get("formula")
+    problem = Problem.of(derive(model, settings_in(record)), dataset, constraints)
     problem = dataclasses.replace(problem, name=options["model"])
-    if (
-        problem.trials.digest() != record["data"]["sha256"]
-        or list(problem.space.free) != record["free"]
-    ):
+    space, trials = problem.space, problem.trials
+    if record["format"] == 1:
+        plain = {name: x for name, x in trials.columns.items() if name[0] != OF_FORMULA}
+        trials = dataclasses.replace(trials, columns=plain)
+    free = space.parameters if record["format"] == 1 else space.free
+    if trials.digest() != record["data"]["sha256"] or list(free) != record["free"]:
         raise DataError(
             f"The posterior is of {options['model']} on other trials, or of another model. Sample "
             "these."
         )
-    structure = Structure(options.get("formula"), options["pooling"], options["correlations"])
-    population = population_of(problem, structure)
-    vectors = tree.unconstrained_posterior["effects"].to_numpy()
-    if sum(population.hierarchy.sizes) != vectors.shape[-1] or not all(
-        np.allclose(x.values, tree.posterior[name][:1, :1], equal_nan=True)
-        for name, x in population.quantities(population.hierarchy.split(vectors[:1, :1])).items()
-    ):
-        raise DataError(
-            "The model's bounds, or the columns of the posterior's formula, have changed. Sample "
-            "again."
-        )
-    return problem, Posterior(population, vectors)
+    trials = problem.trials.take(trials.usable)
+    if space.model_map.settings.modulations and record["format"] == 1:
+        return problem, Posterior(space, trials, values_in_format_1(tree, problem, trials))
+    values = np.stack([tree.posterior[name].to_numpy() for name in space.free], axis=-1)
+    return problem, Posterior(space, trials, values)
 
 
 def _model_of(record: Record, models: Sequence[ModelLike]) -> Model:

@@ -11,7 +11,8 @@ from rlmaps.data.files import Source
 from rlmaps.data.options import AS_FORMAT_1, ReadOptions
 from rlmaps.errors import DataError, listing
 from rlmaps.inference.fit import Fit
-from rlmaps.inference.identity import Record, refuse_other_model
+from rlmaps.inference.identity import Record, as_fitted, has_made, refuse_other_model
+from rlmaps.parameters.derived import base_of
 from rlmaps.problem.catalogue import ModelLike, find_model
 from rlmaps.results import trees
 from rlmaps.results.output import FORMAT, read_record
@@ -45,6 +46,16 @@ def table_in(parameters: Parameters, model: Model) -> Source:
     return parameters.table if isinstance(parameters, Fit | Result) else parameters
 
 
+def model_for(model: ModelLike, parameters: Parameters | None) -> Model:
+    """The model, with the ties and formulas that its `parameters` were fitted under."""
+    found, record = find_model(model), record_behind(parameters)
+    return (
+        as_fitted(found, record)
+        if record and "settings" in record.get("model", {}) and has_made(found, record)
+        else found
+    )
+
+
 def origin_of(parameters: Any) -> Any:
     """What a record says of parameters: their path, if they have one."""
     return parameters if isinstance(parameters, str | os.PathLike | None) else "given"
@@ -66,15 +77,25 @@ def read_as_before(
         for name in (*ReadOptions.__annotations__, AS_FORMAT_1)
         if name in options and (is_same or name not in _OF_ONE_SOURCE)
     }
+    if "covariates" in kept and isinstance(x := kept["covariates"], str) and not Path(x).exists():
+        del kept["covariates"]
     stated = merged(data.options, stated) if isinstance(data, Dataset) else stated
-    inherited = [f"{name}={x!r}" for name, x in kept.items() if stated.get(name) != x]
+    inherited = [
+        name if name == "covariates" else f"{name}={x!r}"
+        for name, x in kept.items()
+        if name not in stated or repr(stated.get(name)) != repr(x)
+    ]
     tell(
         [f"Reading as that result did, unless told otherwise: {listing(inherited)}."]
         * any(inherited),
         quiet,
     )
     dataset = dataset_of(data, merged(kept, stated))
-    return _as_in_format_1(find_model(model), dataset, record) if record["format"] == 1 else dataset
+    return (
+        _as_in_format_1(base_of(find_model(model)), dataset, record)
+        if record["format"] == 1
+        else dataset
+    )
 
 
 def _as_in_format_1(model: Model, dataset: Dataset, record: Record) -> Dataset:

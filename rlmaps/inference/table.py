@@ -30,6 +30,8 @@ def table_of(space: Space, trials: Trials, found: Estimates) -> pd.DataFrame:
             name: np.where(fitted, value, np.nan),
             f"{name}_se": np.where(fitted, error, np.nan),
         }
+    for name, (value, error) in _summaries(space, trials, found).items():
+        columns |= {name: np.where(fitted, value, np.nan), f"{name}_se": error}
     n, converged = trials.n_scored, found.converged
     columns |= {
         "loglik": loglik,
@@ -47,6 +49,32 @@ def table_of(space: Space, trials: Trials, found: Estimates) -> pd.DataFrame:
             f"Rename the column {listing(clashes)}: the fits need that name themselves."
         )
     return pd.concat([trials.labels, pd.DataFrame(columns, trials.labels.index)], axis=1)
+
+
+def _summaries(space: Space, trials: Trials, found: Estimates) -> dict[str, tuple[Any, Any]]:
+    """Tied parameters, and each unit's own effects, with errors by the delta method.
+
+    One that rests on a coefficient without an error has none, and on one that the unit's trials
+    say nothing of, no value either.
+    """
+    if not (values := space.summaries(found.values, trials)):
+        return {}
+    steps = np.diag(1e-7 * (np.nanmax(np.abs(found.values), axis=0, initial=0) + 1e-3))[:, None]
+    moved, summaries = space.summaries(found.values + steps, trials), {}
+    blank = np.full((*found.values.shape, len(steps)), np.nan)
+    covariance = blank if found.covariance is None else found.covariance
+    is_open = np.diagonal(covariance, axis1=1, axis2=2) > 1e6 * (1e7 * steps.max(axis=(1, 2))) ** 2
+    for name, value in values.items():
+        slopes = np.nan_to_num(moved[name] - value).T / steps.max(axis=(1, 2), initial=0)
+        is_read = np.abs(slopes) > 1e-6 * np.abs(slopes).max(axis=1, keepdims=True, initial=0)
+        slopes = slopes * is_read
+        error = np.sqrt(np.abs(np.vecdot(slopes, np.matvec(covariance, slopes))))
+        has_error = is_read.any(axis=1) & ~(is_read & np.isnan(found.errors)).any(axis=1)
+        is_unknown = (is_read & is_open).any(axis=1) & (
+            name not in space.model_map.settings.decided
+        )
+        summaries[name] = np.where(is_unknown, np.nan, value), np.where(has_error, error, np.nan)
+    return summaries
 
 
 def announce(table: pd.DataFrame, trials: Trials, quiet: bool) -> None:

@@ -11,8 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from rlmaps.core.model import Model
-from rlmaps.core.parameters import Parameter, Scalar, declarations, values_of, with_values
-from rlmaps.core.steps import Design, Step
+from rlmaps.core.parameters import (
+    Parameter,
+    Scalar,
+    declarations,
+    entries_of,
+    values_of,
+    with_values,
+)
+from rlmaps.core.steps import Design
+from rlmaps.parameters.derived import Derived, base_of, settings_of
 
 
 def fingerprint(tree: Any) -> Hashable:
@@ -37,30 +45,31 @@ def is_built_in(node: Any) -> bool:
 
 
 class ParameterMap:
-    """Turns coefficients, one for each of `names`, into the model that takes a step.
+    """Turns coefficients, one for each of `names`, into a model.
 
-    A vector parameter has one coefficient per entry, named `<parameter>_<label>`. Maps of
-    models with the same structure are equal, so they share compiled code.
+    Maps of models with the same structure are equal, so they share compiled code. `members` has
+    the coefficients that a name stands for: a vector's entries, or the anchors of a formula.
     """
 
-    is_stepwise = False
-
     def __init__(self, model: Model, design: Design) -> None:
-        self.design = design
+        self.design, self.settings = design, settings_of(model)
         self.declared: dict[str, Parameter] = {}
         self.given: dict[str, float] = {}
-        self.entries: dict[str, list[str]] = {}
+        self._entries: dict[str, list[str]] = {}
         values = values_of(model)
         for name, declared in declarations(model).items():
-            labels = declared.entries(design) if declared.entries else [name]
-            entries = [f"{name}_{label}" for label in labels] if len(labels) > 1 else [name]
-            self.entries[name] = entries
+            entries = self._entries[name] = entries_of(name, declared, design)
             self.declared |= dict.fromkeys(entries, declared)
             if values[name] is not None:
                 given = np.broadcast_to(np.asarray(values[name], float), len(entries))
                 self.given |= dict(zip(entries, given.tolist(), strict=True))
-        self.names = tuple(self.declared)
-        self.model = with_values(model, dict.fromkeys(values))
+        self.names, self.members = tuple(self.declared), dict(self._entries)
+        self.members |= {x.parameter: x.names for x in self.settings.modulations}
+        for name, split in model.vectors if isinstance(model, Derived) else ():
+            self.members[name] = [x for entry in split for x in self.members.get(entry, [])]
+        # Other settings leave the equations alone.
+        has_rules = self.settings.ties or self.settings.modulations
+        self.model = with_values(model if has_rules else base_of(model), dict.fromkeys(values))
         self._key: Hashable = fingerprint(self.model), design
         self._codes: dict[Hashable, str] = {}
 
@@ -75,13 +84,10 @@ class ParameterMap:
             self._codes[use] = hashlib.sha256(text.encode()).hexdigest()
         return self._codes[use]
 
-    def __call__(self, coefficients: list[Scalar] | Any, step: Step | None = None) -> Model:
-        """The model for a step, or for the start of learning if there is none.
-
-        Coefficients come as a list, or as one vector, whose slices a reverse pass handles whole.
-        """
+    def __call__(self, coefficients: list[Scalar] | Any) -> Model:
+        """They come as a list, or as one vector, whose slices a reverse pass takes whole."""
         values, start = {}, 0
-        for name, entries in self.entries.items():
+        for name, entries in self._entries.items():
             is_vector = self.declared[entries[0]].entries is not None
             own = coefficients[start : start + len(entries)] if is_vector else coefficients[start]
             values[name] = jnp.stack(own) if isinstance(own, list) else own

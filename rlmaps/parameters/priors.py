@@ -1,4 +1,4 @@
-"""Priors for MAP fits, as NumPyro distributions."""
+"""Priors on parameters, as NumPyro distributions."""
 
 import ast
 import dataclasses
@@ -70,19 +70,34 @@ def priors_for(
     return tuple(priors), dataclasses.replace(ranges, low=low, high=high)
 
 
+def declared_prior(space: Space, name: str) -> Any:
+    """The model's own distribution for a coefficient's multiple of its unit, or None."""
+    declared = space.model_map.declared[name]
+    if not declared.prior:
+        return None
+    low, high = space.bounds.get(name, (declared.low, declared.high))
+    start, end = support_of(distribution := distribution_of(declared.prior))
+    # Bounds are taken literally, so a prior that would cut them short gives way.
+    return distribution if start <= low and high <= end else None
+
+
 def _default(space: Space, name: str) -> Prior:
+    if (distribution := declared_prior(space, name)) is not None:
+        return _prior(distribution, "multiple")
     declared = space.model_map.declared[name]
     low, high = space.bounds.get(name, (declared.low, declared.high))
-    if declared.prior:
-        prior = _prior(declared.prior, "multiple")
-        start, end = support_of(prior.distribution)
-        # Bounds are taken literally, so a prior that would cut them short gives way.
-        if start <= low and high <= end:
-            return prior
     if math.isfinite(high - low):
         return _prior("Beta(1.5, 1.5)", "bounds")
     start, end = declared.typical
     return _prior(f"Normal({(start + end) / 2}, {end - start})", "multiple")
+
+
+@jax.enable_x64(True)
+def log_density(distribution: Any, values: np.ndarray) -> np.ndarray:
+    low, high = support_of(distribution)
+    is_inside = (low < values) & (values < high)
+    inside = np.where(is_inside, values, values[is_inside.argmax()])
+    return np.where(is_inside, distribution.log_prob(inside), -np.inf)
 
 
 def support_of(distribution: Any) -> tuple[float, float]:

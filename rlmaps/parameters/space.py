@@ -10,7 +10,10 @@ import numpy as np
 from jaxtyping import Float
 
 from rlmaps.core.parameters import Summary, typical_range
+from rlmaps.data.trials import Trials
 from rlmaps.errors import RlmapsError, unknown
+from rlmaps.parameters.derived import Derived
+from rlmaps.parameters.links import Link
 from rlmaps.parameters.parameter_map import ParameterMap
 
 PerUnit = Float[np.ndarray, "unit free"]
@@ -20,6 +23,8 @@ class Constraints(TypedDict, total=False):
     fix: Mapping[str, float] | None
     free: str | Sequence[str] | None
     bounds: Mapping[str, tuple[float, float]] | None
+    tie: Mapping[str, str] | None
+    formula: str | Sequence[str] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +52,17 @@ class Ranges:
         return Ranges(*(x[units] for x in vars(self).values()))
 
 
+@dataclasses.dataclass(frozen=True)
+class Pooled:
+    """A summary of all units together."""
+
+    trials: Trials
+
+    def largest(self, role: str) -> Any:
+        # A subject with no rewards at all has the stand-in 1, which must not set the scale.
+        return np.abs(self.trials.columns.get(role, 0)).max() or 1.0
+
+
 class Space:
     """The `fixed` values and `free` names of a map's coefficients.
 
@@ -59,8 +75,13 @@ class Space:
     ) -> None:
         self.model_map = model_map
         fix = self.by_entry(constraints.get("fix") or {})
+        for name, value in self.by_entry(dict(model_map.settings.held)).items():
+            if fix.setdefault(name, value) != value:
+                raise RlmapsError(f"The model holds '{name}' at {value:g}, so --fix cannot apply.")
         self.stated = set(fix)
-        self.bounds = self.by_entry(constraints.get("bounds") or {})
+        own = self.by_entry(dict(model_map.settings.bounds))
+        self.bounds = {name: pair for name, pair in own.items() if name not in fix}
+        self.bounds |= self.by_entry(constraints.get("bounds") or {})
         free = constraints.get("free") or ()
         freed = self.by_entry(dict.fromkeys([free] if isinstance(free, str) else free))
         for name in fix.keys() & (freed.keys() | self.bounds.keys()):
@@ -87,13 +108,37 @@ class Space:
         )
 
     def by_entry(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Options by coefficient. The name of a vector parameter stands for all its entries."""
-        for name in values.keys() - self.model_map.entries.keys() - set(self.model_map.names):
-            raise unknown("parameter", name, self.model_map.names)
-        entries = self.model_map.entries
-        return {
-            entry: value for name, value in values.items() for entry in entries.get(name, [name])
-        }
+        """Options by coefficient. One for a coefficient wins over one for its whole parameter."""
+        members, names = self.model_map.members, self.model_map.names
+        for name in values.keys() - members.keys() - set(names):
+            if name in self.model_map.settings.decided:
+                raise RlmapsError(f"'{name}' is tied to other parameters, so it takes no option.")
+            raise unknown("parameter", name, names)
+        whole = {entry: x for name, x in values.items() for entry in members.get(name, [])}
+        return whole | {name: x for name, x in values.items() if name in names}
+
+    @property
+    def parameters(self) -> dict[str, list[str]]:
+        """The free coefficients of each parameter: one, or the anchors of its formula."""
+        owners = {x: m.parameter for m in self.model_map.settings.modulations for x in m.names}
+        found: dict[str, list[str]] = {}
+        for name in self.free:
+            found.setdefault(owners.get(name, name), []).append(name)
+        return found
+
+    def links(self, summary: Summary) -> tuple[Link, ...]:
+        """One for each free coefficient, from a summary of all subjects together."""
+        x = self.ranges(summary, 1)
+        ends = np.array([x.low, x.high, x.typical_low, x.typical_high])[:, 0] * x.scale[0]
+        return tuple(Link.around(low, high, typical) for low, high, *typical in ends.T.tolist())
+
+    def summaries(self, free: np.ndarray, trials: Trials) -> dict[str, np.ndarray]:
+        """What follows from free coefficients, which have units and then those on the last axes."""
+        if not isinstance(model := self.model_map.model, Derived):
+            return {}
+        known = self.fixed | dict(zip(self.free, np.moveaxis(free, -1, 0), strict=True))
+        found = model.summaries({name: np.asarray(x) for name, x in known.items()}, trials)
+        return {name: np.broadcast_to(x, free.shape[:-1]) for name, x in found.items()}
 
     def holding(self, names: Sequence[str], model_map: ParameterMap | None = None) -> "Space":
         """A copy with these coefficients held too, perhaps for a map that adds fixed ones."""

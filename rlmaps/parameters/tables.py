@@ -86,8 +86,11 @@ def read_parameters(source: Source, space: Space) -> ParameterTable:
         for c in present
         if (c.startswith(TRUE) if simulated else f"{c}_se" in present)
     ]
-    absent = [name for name in space.free if prefix + name not in present]
-    if absent or set(held) - set(names):
+    # Values from a plain table, or from a fit without the formula, serve all of its anchors.
+    sources = {x: m.parameter for m in space.model_map.settings.modulations for x in m.names}
+    sources = {x: x if prefix + x in present else sources.get(x, x) for x in names}
+    absent = [name for name in space.free if prefix + sources[name] not in present]
+    if absent or any(name not in names and not _follows(name, space) for name in held):
         raise DataError(
             f"The model has the parameters {listing(space.reported)}, but the table of parameters "
             f"has {listing(held or present)}. Use the model that was fitted, or --fix what the "
@@ -95,9 +98,11 @@ def read_parameters(source: Source, space: Space) -> ParameterTable:
         )
     coefficients = space.coefficients(np.zeros((len(table), len(space.free))))
     for i, name in enumerate(names):
-        if prefix + name in present and name not in space.stated:
-            coefficients[:, i] = table.numbers(prefix + name)
-    labels = _labels(table, [*(prefix + name for name in names), *space.model_map.model.order])
+        if prefix + sources[name] in present and name not in space.stated:
+            coefficients[:, i] = table.numbers(prefix + sources[name])
+    labels = _labels(
+        table, [*(prefix + x for x in (*sources.values(), *held)), *space.model_map.model.order]
+    )
     if simulated:
         firsts = ~pd.concat([labels, pd.DataFrame(coefficients)], axis=1).duplicated().to_numpy()
         labels = labels[firsts].reset_index(drop=True)
@@ -112,6 +117,15 @@ def read_parameters(source: Source, space: Space) -> ParameterTable:
             labels = labels.iloc[own, :1].reset_index(drop=True)
             coefficients = coefficients[own]
     return ParameterTable(labels, coefficients)
+
+
+def _follows(name: str, space: Space) -> bool:
+    """Whether a column of fits is one that the model computes from its coefficients."""
+    settings = space.model_map.settings
+    changing = (x.parameter for x in settings.modulations)
+    return any(name == x or name.startswith(f"{x}_effect_") for x in changing) or any(
+        name == tie.parameter for tie in settings.ties
+    )
 
 
 def _of_posterior(source: Any, space: Space) -> ParameterTable:

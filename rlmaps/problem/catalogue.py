@@ -4,7 +4,7 @@ import dataclasses
 import os
 import re
 import types
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -13,13 +13,16 @@ import pandas as pd
 
 from rlmaps.builtin.models import MODELS, PARTS
 from rlmaps.builtin.tasks import TASKS
+from rlmaps.builtin.tasks.conditions import Conditioned
 from rlmaps.core.labels import as_number
 from rlmaps.core.model import Model, response_of
 from rlmaps.core.parameters import declarations
-from rlmaps.core.parts import Part, WithParts
+from rlmaps.core.parts import Learner, Part, WithParts
 from rlmaps.core.task import Task
 from rlmaps.data.options import TableOptions
 from rlmaps.errors import ModelError, RlmapsError, listing, unknown
+from rlmaps.parameters.derived import base_of, derive, has_parameter, settings_of
+from rlmaps.parameters.settings import Settings, split_items
 from rlmaps.problem.schedule import read_schedule
 from rlmaps.problem.user_files import run_file
 
@@ -53,20 +56,63 @@ def name_of(given: ModelLike | TaskLike) -> str:
 def find_model(given: ModelLike) -> Model:
     if not isinstance(given, str):
         return _instance(given, Model)
-    # A plus sign may be part of a file's path, but not after its name.
-    path = re.match(r".+?\.py(?=:|$)", given)
+    # A plus sign or a bracket may be part of a file's path, but not after its name.
+    path = re.match(r"[^`'\"]+?\.py(?=:|$)", given)
     split = path.end() if path else 0
-    first, *added = (piece.strip() for piece in given[split:].split("+"))
-    base = _named(given[:split] + first, MODELS, Model)  # type: ignore[type-abstract]
-    if not added:
-        return base
-    if response_of(base) != "choice":
+    bracket = re.search(r"\((?![^+=~<]*\.py:)", given[split:])
+    end = split + bracket.start() if bracket else len(given)
+    first, *added = (piece.strip() for piece in given[split:end].split("+"))
+    found = _named(given[:split] + first, MODELS, Model)  # type: ignore[type-abstract]
+    if added and response_of(found) != "choice":
         raise RlmapsError(
             f"Parts such as '{added[0]}' change choices, which {first} does not make."
         )
-    combined = WithParts(base, tuple(_named(name, PARTS, Part) for name in added))
-    declarations(combined)
-    return combined
+    parts = tuple(_part(name, found) for name in added)
+    if not bracket:
+        return _with_parts(found, parts)
+    if not given.rstrip().endswith(")"):
+        raise RlmapsError(
+            f"Cannot read the model '{given}'. Its settings come last, in one pair of brackets, "
+            "as in delta+lapse(learning_rate=0.3)."
+        )
+    found, items = _with_fields(found, list(split_items(given.rstrip()[end + 1 : -1])))
+    found, settings = _with_parts(found, parts), Settings.of(items)
+    found = derive(found, settings_of(found).over(settings))
+    for name in (*settings.targets, *dict(settings.bounds)):
+        if not has_parameter(found, name):
+            raise unknown("parameter", name, declarations(found))
+    return found
+
+
+def _with_parts(base: Model, parts: tuple[Part, ...]) -> Model:
+    if not parts:
+        return base
+    return derive(WithParts(base_of(base), parts), settings_of(base))
+
+
+def _part(name: str, base: Model) -> Part:
+    """A part; or a further learner, which must read the same trials."""
+    found = _from_file(name, Part) if _IN_FILE.fullmatch(name) else None
+    found = MODELS[name][0] if name in MODELS.keys() - PARTS.keys() else found
+    if not issubclass(found if isinstance(found, type) else type(found), Model):
+        return _named(name, PARTS, Part)
+    model = _instance(found, Model)
+    if response_of(model) != "choice" or set(model.cues) - set(base.cues) or model.is_timed:
+        raise RlmapsError(f"{name} reads other columns than the first model, so it cannot join it.")
+    return Learner(model)
+
+
+def _with_fields(model: Model, items: list[str]) -> tuple[Model, list[str]]:
+    """Settings for the model's plain fields are applied, and the others returned."""
+    fields = {x.name for x in dataclasses.fields(model)} - declarations(model).keys()
+    changes, rest = {}, []
+    for item in items:
+        name, _, value = (piece.strip() for piece in item.partition("="))
+        if name in fields and isinstance(old := getattr(model, name), int | float | str):
+            changes[name] = _like(old, name, value.strip("'\""))
+        else:
+            rest.append(item)
+    return dataclasses.replace(model, **changes) if changes else model, rest
 
 
 def _named(name: str, built_in: Mapping[str, tuple[Kind, str]], kind: type[Kind]) -> Kind:
@@ -94,7 +140,26 @@ def find_function(given: Any) -> Any:
     return given
 
 
-def find_task(given: TaskLike, settings: Mapping[str, Any], reading: TableOptions) -> Task:
+def find_task(
+    given: TaskLike,
+    settings: Mapping[str, Any],
+    reading: TableOptions,
+    conditions: Sequence[str] = (),
+) -> Task:
+    """A schedule offers those of its columns that are named as `conditions`."""
+    defaults = {x.name: x.default for x in dataclasses.fields(Conditioned) if x.name != "base"}
+    added = {x: _like(defaults[x], x, settings[x]) for x in defaults if x in settings}
+    if added.keys() == {"condition"} and hasattr(_task(given, {}, reading), "condition"):
+        # It is a setting of the user's own task.
+        added = {}
+    rest = {name: value for name, value in settings.items() if name not in added}
+    found = _task(given, rest, reading, conditions)
+    return Conditioned(found, **added) if added else found
+
+
+def _task(
+    given: TaskLike, settings: Mapping[str, Any], reading: TableOptions, conditions: Any = ()
+) -> Task:
     named: Any = given
     if isinstance(given, str) and (given in TASKS or _IN_FILE.fullmatch(given)):
         named = TASKS.get(given) or _from_file(given, Task)
@@ -103,7 +168,7 @@ def find_task(given: TaskLike, settings: Mapping[str, Any], reading: TableOption
     elif isinstance(given, str | os.PathLike | pd.DataFrame):
         if settings:
             raise RlmapsError("A schedule table has no settings: edit the table instead.")
-        return read_schedule(given, reading)
+        return read_schedule(given, reading, conditions)
     if reading:
         raise RlmapsError(
             f"{listing(reading)} applies to a schedule table, not to {name_of(given)}."

@@ -10,10 +10,13 @@ import equinox as eqx
 from rlmaps.builtin.models import MODELS, PARTS
 from rlmaps.builtin.presets import PRESETS
 from rlmaps.builtin.tasks import TASKS
+from rlmaps.builtin.tasks.conditions import Conditioned
 from rlmaps.builtin.tasks.tabular import Tabular
 from rlmaps.core.parameters import Parameter, declarations, in_rewards, per_reward
+from rlmaps.core.task import Task
 from rlmaps.data.roles import roles_of
 from rlmaps.errors import listing
+from rlmaps.parameters.derived import base_of, settings_of
 from rlmaps.problem.catalogue import ModelLike, TaskLike, find_model, find_task, name_of
 from rlmaps.problem.schedule import Schedule
 
@@ -48,13 +51,16 @@ def models(model: ModelLike | None = None) -> Text:
         else role.name
         + " (optional)" * role.optional
         + f": {listing(role.labels)}" * bool(role.labels)
-        for role in roles_of(found)
+        for role in roles_of(base_of(found))
     ]
     sessions = "carries across" if found.learns_across_sessions else "starts afresh in each of the"
     return _page(
         name_of(model),
         *_docs(found),
         _parameters(found),
+        "Settings\n" + _aligned([[x] for x in items])
+        if (items := settings_of(found).items())
+        else "",
         "Columns\n" + _aligned([[column] for column in columns]),
         f"Learning {sessions} sessions.",
         f"Its usual task is {usual_task(model)}."
@@ -75,22 +81,27 @@ def tasks(task: TaskLike | None = None) -> Text:
         return _page(
             "Tasks\n"
             + _aligned([[name, str(kind.__doc__).splitlines()[0]] for name, kind in kinds.items()]),
+            "Any task takes a condition for formulas to name\n"
+            + _settings(Conditioned(TASKS["bandit"]())),
             "A schedule is given by its path, and your own task as my_file.py:MyTask. "
             "`rlmaps tasks NAME` describes one.",
         )
     if isinstance(task, str) and task == "schedule":
         return _page(task, inspect.cleandoc(str(Schedule.__doc__)))
     found = find_task(task, {}, {})
-    settings = [
-        [field.name, str(getattr(found, field.name)), field.metadata.get("about", "")]
-        for field in dataclasses.fields(found)
-        if not isinstance(found, Schedule)
-    ]
+    settings = "" if isinstance(found, Schedule) else _settings(found)
     return _page(
         name_of(task),
         *_docs(found),
-        "Settings, changed with --set NAME=VALUE\n" + _aligned(settings) if settings else "",
+        "Settings, changed with --set NAME=VALUE\n" + settings if settings else "",
         f"It has {found.default_trials():,} trials unless --trials says otherwise.",
+    )
+
+
+def _settings(task: Task) -> str:
+    fields = (field for field in dataclasses.fields(task) if field.name != "base")
+    return _aligned(
+        [[x.name, str(getattr(task, x.name)), x.metadata.get("about", "")] for x in fields]
     )
 
 
@@ -102,7 +113,15 @@ def _docs(node: Any) -> Iterator[str]:
     elif isinstance(node, eqx.Module):
         for kind in reversed(type(node).__mro__):
             generic = kind.__module__.startswith(
-                ("rlmaps.core", Tabular.__module__, "equinox", "builtins", "abc", "typing")
+                (
+                    "rlmaps.core",
+                    "rlmaps.parameters",
+                    Tabular.__module__,
+                    "equinox",
+                    "builtins",
+                    "abc",
+                    "typing",
+                )
             )
             if kind.__doc__ and not generic and not kind.__doc__.startswith(f"{kind.__name__}("):
                 yield inspect.cleandoc(kind.__doc__)

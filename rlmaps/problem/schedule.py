@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Sequence
 from typing import Any, Self
 
 import equinox as eqx
@@ -34,7 +35,8 @@ class Schedule(Task):
     For each action it has `reward_<action>`, `probability_<action>` (of a reward of 1) or both.
     With two actions, a subject's own `choice`, `reward` and `unchosen_reward` serve as well, and
     for models without choices `reward` alone. `stimulus`, `available`, `session` and `run` are
-    used if present. With a `subject` column, each subject has their own schedule.
+    used if present, as is any column that a formula names. With a `subject` column, each subject
+    has their own schedule.
     """
 
     cues: dict[str, Array]
@@ -44,9 +46,13 @@ class Schedule(Task):
     subject: Int[Array, ""]
     layout: Design = eqx.field(static=True)
     names: tuple[Any, ...] = eqx.field(static=True)
+    levels: tuple[tuple[str, tuple[Any, ...]], ...] = eqx.field(static=True, default=())
 
     def design(self) -> Design:
         return self.layout
+
+    def conditions(self) -> dict[str, tuple[Any, ...]]:
+        return dict(self.levels)
 
     def default_trials(self) -> int:
         return int(np.diff(self.starts).max())
@@ -76,7 +82,9 @@ class Schedule(Task):
         return row + ~done, {"reward": jnp.asarray(self.rewards)[at] * pays, "done": done}
 
 
-def read_schedule(source: Source, options: TableOptions) -> Schedule:
+def read_schedule(
+    source: Source, options: TableOptions, conditions: Sequence[str] = ()
+) -> Schedule:
     source_table, given = read(source, **options).table, TableOptions(**options)
     if not source_table.matching(names_for("subject")):
         given["columns"] = {"subject": None, **options.get("columns", {})}
@@ -99,7 +107,11 @@ def read_schedule(source: Source, options: TableOptions) -> Schedule:
         for role in _CUES
         if role.name in columns
     }
-    if order.resets_at:
+    levels = {}
+    for column in (x for x in table.matching(conditions) if x not in cues):
+        codes, labels = ordering.identify(table, column)
+        cues[str(column)], levels[str(column)] = ordering.take(codes, order.rows), tuple(labels)
+    if order.resets_at and "session" not in levels:
         resets = np.cumsum(order.reset)
         cues["session"] = resets - np.repeat(resets[order.starts[:-1]], np.diff(order.starts)) + 1
     names = (
@@ -112,9 +124,8 @@ def read_schedule(source: Source, options: TableOptions) -> Schedule:
         *(ordering.take(x, order.rows) for x in (rewards, chances)),
         order.starts,
     ]
-    return Schedule(
-        *arrays, np.zeros((), int), encoder.design, tuple(names) if "subject" in columns else ()
-    )  # type: ignore[call-arg]
+    subjects = tuple(names) if "subject" in columns else ()
+    return Schedule(*arrays, np.zeros((), int), encoder.design, subjects, tuple(levels.items()))  # type: ignore[call-arg]
 
 
 def per_action_columns(table: Table) -> dict[Any, dict[str, Any]]:

@@ -54,6 +54,8 @@ def _plain(value: Any) -> Any:
         return {"" if key is None else str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | np.ndarray):
         return [_plain(item) for item in value]
+    if isinstance(value, pd.DataFrame):
+        return "given"
     value = value.item() if isinstance(value, np.generic) else value
     is_finite = isinstance(value, float) and np.isfinite(value)
     return value if value is None or is_finite or isinstance(value, str | int) else str(value)
@@ -153,7 +155,7 @@ def paths_among(**given: Any) -> dict[str, Any]:
 
 def inputs_in(options: dict[str, Any]) -> list[Path]:
     """The files that a record's options may name."""
-    keys = ("data", "task", "parameters", "simulate_in", "fits", "patterns")
+    keys = ("data", "task", "parameters", "simulate_in", "fits", "patterns", "covariates")
     return [Path(x) for key in keys for x in np.ravel(options.get(key, [])) if isinstance(x, str)]
 
 

@@ -99,11 +99,10 @@ def record_at(given: Any) -> dict[str, Any]:
 def unit_draws(tree: Any) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
     """The units' labels, and each free or fixed parameter by draw and unit."""
     record = record_in(tree)
-    if record["varies_within_units"]:
+    if record.get("varies_within_units"):
         raise DataError(
-            "In this posterior a formula changes the parameters within a subject, so no one set "
-            "stands for them. Sample with --by for the condition, or use `latents` or --keep "
-            "predictions."
+            "This posterior is from rlmaps 0.2.1 or earlier, and its formula changes parameters "
+            "within a subject. It serves `latents` and `compare`; for this, sample again."
         )
     labels, posterior = pd.DataFrame(record["units"]), tree.posterior
     draws = {name: posterior[name].to_numpy().reshape(-1, len(labels)) for name in record["free"]}

@@ -79,7 +79,9 @@ class Agents(eqx.Module):
     @classmethod
     def of(cls, model_map: ParameterMap, task: Task, observe: Observer = _all_columns) -> "Agents":
         # The program for a task from tables depends on the numbers in them.
-        arrays, others = eqx.partition(task, not isinstance(task, Tabular) and eqx.is_array)
+        arrays, others = eqx.partition(
+            task, not isinstance(getattr(task, "base", task), Tabular) and eqx.is_array
+        )
         agents = cls(arrays, model_map, _Settings(others, key := fingerprint(others)), observe)
         if is_built_in([model_map.model, task]):
             return agents

@@ -16,6 +16,7 @@ from rlmaps.core.steps import MOST_STEPS, Design
 from rlmaps.core.task import Task
 from rlmaps.engine.compiling import CompiledOnce, Static
 from rlmaps.errors import ModelError, RlmapsError
+from rlmaps.parameters.derived import Derived, condition_in
 from rlmaps.runtime import hardware
 from rlmaps.runtime.chunks import jobs_at_once, run_jobs
 from rlmaps.simulation.agents import Agents, Cohort
@@ -37,6 +38,8 @@ def design_for(model: Model, task: Task, model_name: str, task_name: str) -> Des
         raise RlmapsError(
             f"The response of {model_name} is {response_of(model)}, but {task_name} {offers}."
         )
+    for variable in model.variables.values() if isinstance(model, Derived) else ():
+        variable.places(condition_in(task, variable.column)[1])
     return design
 
 

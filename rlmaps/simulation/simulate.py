@@ -6,22 +6,24 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from rlmaps.core.model import Model, as_role, outcomes_of
+from rlmaps.core.model import OF_FORMULA, Model, as_role, outcomes_of
 from rlmaps.core.steps import MARKS
+from rlmaps.core.task import Task
 from rlmaps.data.frames import labels_of
 from rlmaps.data.options import TableOptions
 from rlmaps.engine.batches import Coefficients
-from rlmaps.inference.reuse import Parameters, table_in
-from rlmaps.parameters.parameter_map import ParameterMap
+from rlmaps.inference.reuse import Parameters, model_for, table_in
 from rlmaps.parameters.space import Constraints, Space
 from rlmaps.parameters.tables import TRUE
-from rlmaps.problem.catalogue import ModelLike, TaskLike, find_model, find_task, name_of
+from rlmaps.problem.binding import with_options
+from rlmaps.problem.catalogue import ModelLike, TaskLike, name_of
 from rlmaps.results.output import record_of
 from rlmaps.runtime.chunks import at_least
 from rlmaps.runtime.hardware import placed
 from rlmaps.simulation.agents import Agents, Cohort
-from rlmaps.simulation.in_task import design_for, simulate_steps
+from rlmaps.simulation.in_task import simulate_steps
 from rlmaps.simulation.population import Subjects, population
+from rlmaps.simulation.setup import bound_to, experiment_in
 
 
 @placed
@@ -36,6 +38,8 @@ def simulate(
     fix: Mapping[str, float] | None = None,
     free: str | Sequence[str] | None = None,
     bounds: Mapping[str, tuple[float, float]] | None = None,
+    tie: Mapping[str, str] | None = None,
+    formula: str | Sequence[str] | None = None,
     seed: int = 0,
     threads: int | None = None,
     quiet: bool = False,
@@ -55,22 +59,24 @@ def simulate(
         fix: values that all subjects share, as do those that a model object holds.
         free: parameters to draw although the model fixes them.
         bounds: (low, high) ranges to draw from instead.
+        tie, formula: as in `fit`. A formula names conditions of the task.
         seed: a subject's trials depend only on this and their number.
 
     Other keywords are those of `using`, and of `read` for a task that is a schedule table.
     """
-    learner, world = find_model(model), find_task(task, settings or {}, reading)
-    design = design_for(learner, world, name_of(model), name_of(task))
-    constraints = Constraints(fix=fix, free=free, bounds=bounds)
-    space = Space(ParameterMap(learner, design), constraints, keep_given=True)
-    trials = at_least(1, world.default_trials() if trials is None else trials, "trials")
+    constraints = Constraints(fix=fix, free=free, bounds=bounds, tie=tie, formula=formula)
+    learner = with_options(model_for(model, parameters), constraints)
+    experiment = experiment_in(task, trials, settings, reading, [learner])
+    learner, model_map = bound_to(experiment, learner, name_of(model), constraints)
+    world, trials = experiment.task, experiment.trials
+    space = Space(model_map, constraints, keep_given=True)
     source = None if parameters is None else table_in(parameters, learner)
     labels, coefficients, schedules = population(
         space, world, source, subjects, trials, at_least(0, seed, "seed")
     )
     lanes = Cohort.of(coefficients, schedules, np.arange(len(labels)), seed, trials)
     columns, lengths = simulate_steps(Agents.of(space.model_map, world), lanes, threads, quiet)
-    table = _table(learner, space, labels, coefficients, columns, lengths)
+    table = _table(learner, world, space, labels, coefficients, columns, lengths)
     options = {
         "model": name_of(model),
         "task": name_of(task),
@@ -86,6 +92,7 @@ def simulate(
 
 def _table(
     model: Model,
+    task: Task,
     space: Space,
     labels: pd.DataFrame,
     coefficients: Coefficients,
@@ -102,7 +109,7 @@ def _table(
     if model.order:
         del columns["trial"]
     roles = [as_role(role) for role in (*model.cues, model.response, *model.outcomes)]
-    coded = labels_of(model, design)
+    coded = labels_of(model, design) | {x: tuple(each) for x, each in task.conditions().items()}
     response = as_role(model.response)
     order = [
         *model.order,
@@ -114,6 +121,8 @@ def _table(
         *columns,
     ]
     for name in dict.fromkeys(name for name in order if name in columns and name not in MARKS):
+        if name.startswith(OF_FORMULA):
+            continue
         values: Any = columns[name]
         if name == "available":
             sets, which = np.unique(values, axis=0, return_inverse=True)

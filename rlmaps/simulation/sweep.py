@@ -17,8 +17,10 @@ from rlmaps.core.task import Task
 from rlmaps.data.frames import labels_of, one_column_each
 from rlmaps.data.options import as_tuple
 from rlmaps.errors import RlmapsError, unknown
+from rlmaps.parameters.derived import has_parameter
 from rlmaps.parameters.parameter_map import ParameterMap
 from rlmaps.parameters.space import Constraints, Space
+from rlmaps.problem.binding import with_options
 from rlmaps.problem.catalogue import (
     ModelLike,
     TaskLike,
@@ -31,9 +33,9 @@ from rlmaps.results.output import record_of
 from rlmaps.runtime.chunks import at_least
 from rlmaps.runtime.hardware import placed
 from rlmaps.simulation.agents import Agents, Cohort
-from rlmaps.simulation.experiments import InTask
 from rlmaps.simulation.population import Expected, draw
 from rlmaps.simulation.recorders import Quantity, Recorder, Recording
+from rlmaps.simulation.setup import bound_to, experiment_in
 from rlmaps.simulation.totals import refuse_large, totals_of
 
 Record = Quantity | Recorder
@@ -55,6 +57,8 @@ def sweep(
     fix: Mapping[str, float] | None = None,
     free: str | Sequence[str] | None = None,
     bounds: Mapping[str, tuple[float, float]] | None = None,
+    tie: Mapping[str, str] | None = None,
+    formula: str | Sequence[str] | None = None,
     seed: int = 0,
     threads: int | None = None,
     quiet: bool = False,
@@ -83,8 +87,8 @@ def sweep(
     >>> table[["learning_rate", "run", "trial", "steps"]].iloc[-1].tolist()
     [0.5, 3.0, 200.0, 100.0]
     """
-    learner = find_model(model)
-    constraints = Constraints(fix=fix, free=free, bounds=bounds)
+    constraints = Constraints(fix=fix, free=free, bounds=bounds, tie=tie, formula=formula)
+    learner = with_options(find_model(model), constraints)
     axes = {name: list(as_tuple(_listed(values))) for name, values in (grid or {}).items()}
     given = {*(settings or {}), *(fix or {}), *(bounds or {}), *as_tuple(free)}
     for name in (name for name, values in axes.items() if name in given or not values):
@@ -97,18 +101,21 @@ def sweep(
     recorders, tables = _recorders(record), []
     for values in itertools.product(*(axes[name] for name in of_task)):
         chosen = dict(zip(of_task, values, strict=True))
-        experiment = InTask.of(task, trials, {**(settings or {}), **chosen}, {})
+        experiment = experiment_in(task, trials, {**(settings or {}), **chosen}, {}, [learner])
         world = experiment.task
         count = experiment.trials
-        design = experiment.design(learner, name_of(model))
+        bound, model_map = bound_to(experiment, learner, name_of(model), constraints)
+        design = model_map.design
         size = MOST_STEPS if every is None else at_least(1, every, "every")
         most = -(-count // size) if by is None else at_least(1, bins, "bins")
         recording = Recording(recorders, design, by, size, most)
         varied = {name: values for name, values in axes.items() if name not in of_task}
-        labels, lanes = _grid(learner, world, design, varied, constraints, runs, seed, count)
+        labels, lanes = _grid(bound, world, design, varied, constraints, runs, seed, count)
         for name in reversed(of_task):
-            labels.insert(0, name, [getattr(world, name)] * len(labels))
-        agents = Agents.of(ParameterMap(learner, design), world, recording)
+            labels.insert(
+                0, name, [getattr(getattr(world, "base", world), name, chosen[name])] * len(labels)
+            )
+        agents = Agents.of(model_map, world, recording)
         tables.append(
             _table(labels, recording, learner, count, totals_of(agents, lanes, threads, quiet))
         )
@@ -122,10 +129,10 @@ def sweep(
 
 def _settings_among(names: Iterable[str], model: Model, task: Task) -> list[str]:
     """A name that is both a parameter's and a setting's means the parameter."""
-    parameters = declarations(model)
-    settings = [x.name for x in dataclasses.fields(task)]
+    parameters, tasks = declarations(model), [task, getattr(task, "base", task)]
+    settings = [x.name for each in tasks for x in dataclasses.fields(each)]
     for name in set(names) - {*parameters, *settings}:
-        if not any(name.startswith(f"{vector}_") for vector in parameters):
+        if not has_parameter(model, name):
             raise unknown("parameter or setting", name, [*parameters, *settings])
     return [name for name in names if name in settings and name not in parameters]
 

@@ -55,7 +55,7 @@ def test_a_preset_simulates_fits_and_has_finite_gradients_at_its_bounds(name, fl
 @pytest.mark.parametrize(
     ("name", "reason"),
     [
-        ("delta+trace+stickiness", "told apart"),
+        ("delta+stickiness+stickiness", "both have a parameter"),
         ("wsls+stickiness", "told apart"),
         ("delta+ddm+lapse", "told apart"),
         ("hidden_state+fictive", "values of actions"),

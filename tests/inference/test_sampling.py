@@ -102,12 +102,12 @@ def test_prior_draws_follow_the_priors_and_the_scale_of_rewards(people):
     expected = {
         "learning_rate_group": lambda x: stats.norm(0, 1.5).cdf(special.logit(x)),
         "learning_rate_sd": stats.lognorm(0.3, scale=np.exp(-1)).cdf,
+        "inverse_temperature_group": stats.gamma(1.5, scale=1 / 15).cdf,
         "inverse_temperature_sd": stats.halfnorm(0, 1.05).cdf,
         "correlation": stats.beta(2, 2, -1, 2).cdf,
     }
     for name, cdf in expected.items():
         assert stats.kstest(flat(prior, name).ravel()[::8], cdf).pvalue > 0.001
-    assert 0.02 < np.median(flat(prior, "inverse_temperature_group")) < 0.05
 
 
 # Whether some response has a high Pareto k depends on the draws; ours must agree either way.

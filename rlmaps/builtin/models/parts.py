@@ -95,8 +95,6 @@ class Trace(Part):
     trace_weight: Scalar = parameter(-20, 20, typical=(0, 2), prior="Normal(0, 3)")
     trace_rate: Scalar = parameter(0, 1, typical=(0.1, 0.7))
 
-    excludes = ("Stickiness",)
-
     def init(self, design: Design) -> PerAction:
         return jnp.zeros(design.n_actions)
 

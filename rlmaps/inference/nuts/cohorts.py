@@ -7,7 +7,6 @@ import numpy as np
 from rlmaps.data.table import Table
 from rlmaps.data.trials import Trials, Units
 from rlmaps.engine.batches import step_logliks
-from rlmaps.errors import RlmapsError
 from rlmaps.inference.estimates import Estimates, Method
 from rlmaps.inference.nuts.posterior import Effort, Posterior, sample_population
 from rlmaps.inference.population import Population, Structure
@@ -27,14 +26,10 @@ def posterior_means(
         effort = dataclasses.replace(effort, chains=2, draws=500, threads=1, quiet=True)
 
     def work(units: Units) -> Estimates:
-        population = Population(
-            space, trials.take(units), table, Structure(fitting.formula, priors=fitting.priors)
-        )
-        return estimates_of(
-            sample_population(
-                population, dataclasses.replace(effort, seed=fitting.seed + int(units[0]))
-            )
-        )
+        population = Population(space, trials.take(units), table, structure_of(fitting))
+        own = dataclasses.replace(effort, seed=fitting.seed + int(units[0]))
+        sampled = sample_population(population, own)
+        return estimates_of(sampled.posterior, sampled.verdict.converged)
 
     quiet = fitting.quiet or len(studies) == 1
     for units, found in run_chunks(
@@ -44,17 +39,15 @@ def posterior_means(
     return results
 
 
-def estimates_of(posterior: Posterior, converged: bool | None = None) -> Estimates:
-    population = posterior.population
-    if population.varies_within_units:
-        raise RlmapsError(
-            "The formula changes parameters within a subject, which one row cannot show. Add "
-            "--by, or use `sample`."
-        )
-    space, trials = population.space, population.trials
-    draws = population.unit_values(posterior.effects)
-    means, count = draws.mean(axis=(0, 1)).T, len(trials.labels)
+def structure_of(fitting: Method) -> Structure:
+    return Structure(correlations=fitting.correlations, priors=fitting.priors)
+
+
+def estimates_of(posterior: Posterior, converged: bool) -> Estimates:
+    space, trials, draws = posterior.space, posterior.trials, np.concatenate(posterior.values)
+    means, count = draws.mean(axis=0), len(trials.labels)
+    covariance = np.einsum("dui,duj->uij", draws - means, draws - means) / len(draws)
     loglik = trials.per_unit(step_logliks(space.model_map, trials, space.coefficients(means), 1))
-    converged = posterior.converged if converged is None else converged
     flags = np.full(count, "" if converged else "did not converge", object)
-    return Estimates(means, draws.std(axis=(0, 1)).T, loglik, np.full(count, converged), flags, {})
+    marks = np.full(count, converged)
+    return Estimates(means, draws.std(axis=0), loglik, marks, flags, {}, covariance)

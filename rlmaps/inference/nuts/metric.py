@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from rlmaps.inference.hierarchy import Hierarchy
+from rlmaps.inference.nuts.hierarchy import Hierarchy
 
 
 def _shapes(hierarchy: Hierarchy) -> list[tuple[int, int]]:

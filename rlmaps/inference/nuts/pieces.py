@@ -16,9 +16,11 @@ from rlmaps.data.options import ReadOptions
 from rlmaps.data.trials import Units
 from rlmaps.errors import RlmapsError, listing
 from rlmaps.inference.episodes import Episodes, split_at_resets
-from rlmaps.inference.hierarchy import SPREAD
-from rlmaps.parameters.links import Link, links_for
-from rlmaps.parameters.space import Constraints
+from rlmaps.inference.nuts.hierarchy import Stated
+from rlmaps.inference.population import SPREAD
+from rlmaps.parameters.links import Link
+from rlmaps.parameters.priors import declared_prior
+from rlmaps.parameters.space import Constraints, Pooled
 from rlmaps.problem.catalogue import ModelLike
 from rlmaps.problem.definition import Problem
 
@@ -31,6 +33,7 @@ class SubjectLikelihood:
     links: dict[str, Link]
     _episodes: Episodes
     _unit_of_episode: Units
+    _priors: dict[str, Stated]
 
     def __call__(self, **parameters: ArrayLike) -> Float[Array, " subject"]:
         if jnp.zeros(()).dtype != np.float64:
@@ -59,6 +62,9 @@ class SubjectLikelihood:
 
         link = self.links[name]
         mean = numpyro.sample(f"{name}_mean", Normal())
+        if name in self._priors:
+            declared = self._priors[name].log_density(mean[None]) - Normal().log_prob(mean)
+            numpyro.factor(f"{name}_prior", declared)
         sd = numpyro.sample(f"{name}_sd", HalfNormal(SPREAD * link.width))
         z = numpyro.sample(f"{name}_z", Normal().expand([len(self.subjects)]).to_event())
         numpyro.deterministic(f"{name}_group", link(mean))
@@ -86,6 +92,10 @@ def likelihood(
     pieces, unit = split_at_resets(trials)
     with jax.enable_x64(True):
         episodes: Any = Episodes.of(space.model_map, space.free, space.fixed, pieces)
-    return SubjectLikelihood(
-        trials.labels, dict(zip(space.free, links_for(space, trials), strict=True)), episodes, unit
-    )
+    links = dict(zip(space.free, space.links(Pooled(trials)), strict=True))
+    priors = {
+        name: Stated(declared, (0,), np.array([1 / scale]), links[name])
+        for name, scale in zip(space.free, space.ranges(Pooled(trials), 1).scale[0], strict=True)
+        if (declared := declared_prior(space, name)) is not None
+    }
+    return SubjectLikelihood(trials.labels, links, episodes, unit, priors)

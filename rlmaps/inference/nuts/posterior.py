@@ -8,11 +8,16 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from rlmaps.data.trials import Trials
 from rlmaps.engine.batches import over_steps
 from rlmaps.errors import RlmapsError
-from rlmaps.inference.hierarchy import Effects
+from rlmaps.inference.episodes import Episodes, split_at_resets
+from rlmaps.inference.nuts.construction import hierarchy_of
 from rlmaps.inference.nuts.diagnostics import convergence
+from rlmaps.inference.nuts.hierarchy import Effects, Hierarchy
+from rlmaps.inference.nuts.quantities import Quantity, quantities_of
 from rlmaps.inference.population import Population
+from rlmaps.parameters.space import Space
 from rlmaps.runtime.chunks import at_least, progress, tell, thread_count
 
 HIGHEST_R_HAT = 1.01
@@ -59,59 +64,54 @@ class Verdict(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Posterior:
-    """`vectors` hold the effects themselves, whatever coordinates they were sampled in."""
+    """Draws of the free coefficients, for the units of `trials`."""
 
-    population: Population
-    vectors: Float[np.ndarray, "chain draw position"]
-    statistics: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    verdict: Verdict | None = None
-
-    @property
-    def converged(self) -> bool:
-        return bool(self.verdict and self.verdict.converged)
-
-    @property
-    def effects(self) -> Effects:
-        return self.population.hierarchy.split(self.vectors)
+    space: Space
+    trials: Trials
+    values: Float[np.ndarray, "chain draw unit free"]
 
     def stride(self, most: int) -> int:
-        return -(-self.vectors.shape[0] * self.vectors.shape[1] // most)
+        return -(-self.values.shape[0] * self.values.shape[1] // most)
 
     def thinned(self, most: int) -> "Posterior":
-        return Posterior(self.population, self.vectors[:, :: self.stride(most)])
+        return dataclasses.replace(self, values=self.values[:, :: self.stride(most)])
 
     def over_draws(
         self, function: Callable[..., Any], threads: int | None, seed: int | None = None
     ) -> Iterator[dict[str, np.ndarray]]:
         """A pure function of each episode's steps, by draw and step, a chunk of draws at a time."""
-        population = self.population
-        vectors = self.vectors.reshape(-1, self.vectors.shape[-1])
-        trials, steps = population.episode_trials, int(population.trials.starts[-1])
-        size = min(max(_STEPS_AT_ONCE // steps, 1), len(vectors))
-        repeated = trials.take(np.tile(np.arange(len(trials.labels)), size))
-        for start in range(0, len(vectors), size):
-            some = vectors[start : start + size]
-            coefficients = population.coefficients(
-                population.hierarchy.split(np.resize(some, (size, some.shape[1])))
-            )
+        values, steps = np.concatenate(self.values), int(self.trials.starts[-1])
+        (episodes, unit), size = split_at_resets(self.trials), _STEPS_AT_ONCE // steps
+        size = min(max(size, 1), len(values))
+        repeated = episodes.take(np.tile(np.arange(len(unit)), size))
+        for start in range(0, len(values), size):
+            some = values[start : start + size]
+            own = np.resize(some, (size, *some.shape[1:]))[:, unit]
+            coefficients = self.space.coefficients(np.concatenate(own))
             own_seed = None if seed is None else seed + start
             found = over_steps(
-                function,
-                population.model_map,
-                repeated,
-                coefficients.reshape(-1, coefficients.shape[-1]),
-                threads,
-                True,
-                own_seed,
+                function, self.space.model_map, repeated, coefficients, threads, True, own_seed
             )
             yield {
                 name: x.reshape(size, steps, *x.shape[1:])[: len(some)] for name, x in found.items()
             }
 
 
+@dataclasses.dataclass(frozen=True)
+class Sampled:
+    """`effects` are the draws themselves, whatever coordinates they were sampled in."""
+
+    population: Population
+    effects: Effects
+    posterior: Posterior
+    quantities: dict[str, Quantity]
+    statistics: dict[str, np.ndarray]
+    verdict: Verdict
+
+
 def sample_population(
     population: Population, effort: Effort, scored: np.ndarray | None = None
-) -> Posterior:
+) -> Sampled:
     """Each retry either draws as much again, or starts over with a better warm-up and smaller
     steps."""
     from rlmaps.inference.nuts.sampler import STATISTICS, Draws, Sampler
@@ -119,29 +119,36 @@ def sample_population(
     chains = at_least(1, effort.chains, "chains")
     count = at_least(8, effort.draws, "draws")
     warmup, target = at_least(20, effort.warmup, "warmup"), effort.target_accept
-    hierarchy = population.hierarchy
+    hierarchy = hierarchy_of(population)
     if not 0 < target < 1:
         raise RlmapsError(f"target_accept must lie between 0 and 1, not {target}.")
     if chains * count * sum(hierarchy.sizes) > MOST_VALUES:
         raise RlmapsError(
             f"That is over {MOST_VALUES:,} values to keep. Lower --draws, or fit with --method em."
         )
-    with jax.enable_x64(True):
-        episodes = population.episodes(scored)
+    episodes, unit = episodes_of(population, scored)
     with progress(chains * (warmup + count), "Sampling", effort.quiet) as bar:
         seed, threads = at_least(0, effort.seed, "seed"), thread_count(effort.threads)
         sampler = Sampler(
-            hierarchy, episodes, float(not effort.prior_only), chains, seed, threads, bar.update
+            hierarchy,
+            episodes,
+            unit,
+            float(not effort.prior_only),
+            chains,
+            seed,
+            threads,
+            bar.update,
         )
         sampler.warm_up(warmup, target)
         draws, retries = sampler.draw(count), at_least(0, effort.retries, "retries")
         while True:
-            vectors = hierarchy.join(hierarchy.effects_at(draws.positions, sampler.sites, np))
             statistics = dict(zip(STATISTICS, np.moveaxis(draws.statistics, -1, 0), strict=True))
-            verdict = _judge(population, vectors, statistics["diverging"])
-            if verdict.converged or not retries or 2 * vectors.size > MOST_VALUES:
-                return Posterior(population, vectors, statistics, verdict)
-            retries, count = retries - 1, vectors.shape[1]
+            effects = hierarchy.effects_at(draws.positions, sampler.sites, np)
+            sampled = _judged(population, hierarchy, effects, statistics)
+            verdict = sampled.verdict
+            if verdict.converged or not retries or 2 * draws.positions.size > MOST_VALUES:
+                return sampled
+            retries, count = retries - 1, draws.positions.shape[1]
             starts_over = verdict.divergences or not verdict.r_hat < 1.05
             tell(
                 [
@@ -167,14 +174,24 @@ def sample_population(
                 )
 
 
-def _judge(population: Population, vectors: np.ndarray, diverging: np.ndarray) -> Verdict:
-    quantities = population.quantities(population.hierarchy.split(vectors)).values()
-    r_hat, size = convergence(
-        np.concatenate([x.values.reshape(*vectors.shape[:2], -1) for x in quantities], axis=2)
-    )
-    return Verdict(
-        int(diverging.sum()),
-        float(r_hat.max()),
-        float(size.min()),
-        LEAST_SIZE_PER_CHAIN * len(vectors),
-    )
+@jax.enable_x64(True)
+def episodes_of(population: Population, scored: np.ndarray | None = None) -> tuple[Episodes, Any]:
+    """With the unit of each, or None if they are the same."""
+    space, trials = population.space, population.trials
+    pieces, unit = split_at_resets(trials if scored is None else trials.with_columns(scored=scored))
+    episodes = Episodes.of(space.model_map, space.free, space.fixed, pieces)
+    return episodes, unit if len(unit) > len(trials.labels) else None
+
+
+def _judged(
+    population: Population, hierarchy: Hierarchy, effects: Effects, statistics: dict[str, Any]
+) -> Sampled:
+    values = hierarchy.coefficients(effects, np).mT
+    quantities = quantities_of(population, hierarchy, effects, values)
+    each = np.concatenate([x.values.reshape(*values.shape[:2], -1) for x in quantities.values()], 2)
+    # What a tie holds still has nothing to converge to.
+    r_hat, size = convergence(each[..., np.ptp(each, axis=(0, 1)) > 0])
+    divergences, needed = int(statistics["diverging"].sum()), LEAST_SIZE_PER_CHAIN * len(values)
+    verdict = Verdict(divergences, float(r_hat.max()), float(size.min()), needed)
+    posterior = Posterior(population.space, population.trials, values)
+    return Sampled(population, effects, posterior, quantities, statistics, verdict)

@@ -17,14 +17,16 @@ from rlmaps.data.frames import one_column_each
 from rlmaps.data.options import ReadOptions, as_tuple
 from rlmaps.engine.batches import loglik_by_name
 from rlmaps.errors import DataError, listing, unknown
+from rlmaps.inference.effects import adjusted
 from rlmaps.inference.identity import identity_of
-from rlmaps.inference.nuts.posterior import Effort, Posterior, sample_population
+from rlmaps.inference.nuts.posterior import Effort, Posterior, Sampled, sample_population
+from rlmaps.inference.nuts.quantities import Quantity, effects_of
 from rlmaps.inference.population import Population, Structure
 from rlmaps.parameters.space import Constraints
 from rlmaps.problem.catalogue import ModelLike
 from rlmaps.problem.definition import Problem
 from rlmaps.results import trees
-from rlmaps.results.output import check_destination, record_of
+from rlmaps.results.output import check_destination, inputs_in, record_of
 from rlmaps.runtime.chunks import tell
 from rlmaps.runtime.hardware import placed
 
@@ -43,6 +45,7 @@ def sample(
     data: Data,
     *,
     formula: str | Sequence[str] | None = None,
+    tie: Mapping[str, str] | None = None,
     pooling: str = "partial",
     correlations: bool = False,
     priors: Mapping[str, Any] | None = None,
@@ -69,7 +72,7 @@ def sample(
     """Sample a hierarchical posterior with NUTS. ArviZ's functions take the result.
 
     Args:
-        formula: such as "learning_rate ~ group + (1 + condition | subject)".
+        formula: such as "learning_rate ~ group * condition". `rl.effects` tabulates its effects.
         pooling: "partial" for a hierarchy, "none" for separate subjects, or "complete" for one set.
         correlations: estimate how subjects' parameters go together.
         priors: NumPyro distributions or their text, for `<parameter>_group` on the parameter's own
@@ -84,17 +87,23 @@ def sample(
     """
     for extra in set(as_tuple(keep)) - set(EXTRAS):
         raise unknown("thing to keep", extra, EXTRAS)
-    problem = Problem.of(
-        model,
-        read(data, **reading),
-        Constraints(fix=fix, free=free, bounds=bounds),
-    )
+    constraints = Constraints(fix=fix, free=free, bounds=bounds, tie=tie, formula=formula)
+    problem = Problem.of(model, read(data, **reading), constraints)
     if out is not None:
-        check_destination(Path(out), [problem.dataset.path] if problem.dataset.path else [])
+        check_destination(Path(out), inputs_in(record_of("sample", problem.options)["options"]))
     tell(problem.trials.understood, quiet)
     effort = Effort(chains, draws, warmup, target_accept, retries, prior_only, seed, threads, quiet)
-    posterior = sample_problem(problem, Structure(formula, pooling, correlations, priors), effort)
-    tree = tree_of(problem, posterior, effort)
+    structure = Structure(pooling, correlations, priors)
+    sampled = of_effects = sample_problem(problem, structure, effort)
+    if (
+        sampled.population.contrasts
+        and not prior_only
+        and (larger := adjusted(problem)) is not problem
+    ):
+        tell(["For the effects, sampling again with their terms on every parameter."], quiet)
+        count = sampled.posterior.values.shape[1]
+        of_effects = sample_problem(larger, structure, dataclasses.replace(effort, draws=count))
+    tree, posterior = tree_of(problem, sampled, effort, of_effects), sampled.posterior
     for extra in (None, *as_tuple(keep)):
         if extra:
             name, group = _extra(extra, posterior, effort)
@@ -108,10 +117,12 @@ def population_of(problem: Problem, structure: Structure) -> Population:
     trials = problem.trials
     if not len(trials.usable):
         raise DataError(f"No subject can be fitted: {listing(set(trials.refusals.values()))}.")
+    if structure.pooling == "partial" and len(trials.usable) < 2:
+        raise DataError("A hierarchy needs two or more subjects. Say --pooling none for one.")
     return Population(problem.space, trials.take(trials.usable), problem.dataset.table, structure)
 
 
-def sample_problem(problem: Problem, structure: Structure, effort: Effort) -> Posterior:
+def sample_problem(problem: Problem, structure: Structure, effort: Effort) -> Sampled:
     labels = problem.trials.labels.astype(str)
     tell(
         [
@@ -119,23 +130,23 @@ def sample_problem(problem: Problem, structure: Structure, effort: Effort) -> Po
             for unit, why in sorted(problem.trials.refusals.items())
         ]
     )
-    posterior = sample_population(population_of(problem, structure), effort)
-    if posterior.converged:
-        tell([f"Converged: {posterior.verdict}."], effort.quiet)
+    sampled = sample_population(population_of(problem, structure), effort)
+    if sampled.verdict.converged:
+        tell([f"Converged: {sampled.verdict}."], effort.quiet)
     else:
-        tell(
-            [
-                f"NOT CONVERGED: {posterior.verdict}. Do not rely on it. Raise --retries, or "
-                "simplify the model."
-            ]
-        )
-    return posterior
+        advice = "Do not rely on it. Raise --retries, or simplify the model."
+        tell([f"NOT CONVERGED: {sampled.verdict}. {advice}"])
+    return sampled
 
 
-def tree_of(problem: Problem, posterior: Posterior, effort: Effort) -> "xr.DataTree":
+def tree_of(
+    problem: Problem, sampled: Sampled, effort: Effort, of_effects: Sampled | None = None
+) -> "xr.DataTree":
+    """The group's effects come from `of_effects`, if that is given."""
     import xarray as xr
 
-    population, response = posterior.population, response_of(problem.model)
+    population, response = sampled.population, response_of(problem.model)
+    of_effects, count = of_effects or sampled, sampled.posterior.values.shape[1]
     options = problem.options | vars(population.structure) | dataclasses.asdict(effort)
     responses, identity = responses_of(problem.model), identity_of(problem.space, problem.trials)
     record = record_of("sample", options, problem.trials, responses, identity) | {
@@ -146,24 +157,26 @@ def tree_of(problem: Problem, posterior: Posterior, effort: Effort) -> "xr.DataT
             for name in problem.space.reported
             if name in problem.space.fixed
         },
-        "varies_within_units": population.varies_within_units,
+        "effects": effects_of(of_effects.population, of_effects.effects).to_dict("list"),
     }
-    quantities = trees.dataset_of(population.quantities(posterior.effects))
+    variables = dict(sampled.quantities)
+    for name in (f"{x}_effect" for x in population.contrasts):
+        values, labels = of_effects.quantities[name]
+        variables[name] = Quantity(values[:, :: values.shape[1] // count], labels)
+    quantities = trees.dataset_of(variables)
+    verdict = sampled.verdict if of_effects.verdict.converged else of_effects.verdict
     quantities.attrs = {
         "rlmaps": json.dumps(record, default=str),
-        "converged": int(posterior.converged),
-        "diagnostics": str(posterior.verdict),
+        "converged": int(verdict.converged),
+        "diagnostics": str(verdict),
     }
-    statistics = posterior.statistics | {"diverging": posterior.statistics["diverging"] > 0}
+    statistics = sampled.statistics | {"diverging": sampled.statistics["diverging"] > 0}
     trials, scored = population.trials, population.trials.mark("scored")
     rows = {"row": trials.table_rows[scored]}
     subject = trials.per_step(trials.subjects[0])[scored]
     groups = {
         "posterior": quantities,
         "sample_stats": trees.dataset_of({name: (x, {}) for name, x in statistics.items()}),
-        "unconstrained_posterior": trees.dataset_of(
-            {"effects": (posterior.vectors, {"entry": range(posterior.vectors.shape[-1])})}
-        ),
         "observed_data": trees.dataset_of({response: (trials.columns[response][scored], rows)}),
         "constant_data": trees.dataset_of({"subject_index": (subject, rows)}),
     }
@@ -174,7 +187,7 @@ def per_response(
     posterior: Posterior, function: Any, threads: int | None, seed: int | None = None
 ) -> np.ndarray:
     """A function's one output for each scored step, by chain and draw."""
-    scored = posterior.population.trials.mark("scored")
+    scored = posterior.trials.mark("scored")
     chunks = (
         x[:, scored]
         for found in posterior.over_draws(function, threads, seed)
@@ -183,7 +196,7 @@ def per_response(
     values = np.concatenate(
         [x.astype(np.float32 if x.dtype.kind == "f" else np.int8) for x in chunks]
     )
-    return values.reshape(*posterior.vectors.shape[:2], -1)
+    return values.reshape(*posterior.values.shape[:2], -1)
 
 
 def mean_latents(posterior: Posterior, threads: int | None) -> dict[str, np.ndarray]:
@@ -191,12 +204,12 @@ def mean_latents(posterior: Posterior, threads: int | None) -> dict[str, np.ndar
     few, sums = posterior.thinned(200), dict[str, np.ndarray]()
     for found in few.over_draws(step_latents, threads):
         sums = {name: sums.get(name, 0) + x.sum(axis=0) for name, x in found.items()}
-    return {name: x / np.prod(few.vectors.shape[:2]) for name, x in sums.items()}
+    return {name: x / np.prod(few.values.shape[:2]) for name, x in sums.items()}
 
 
 def _extra(kind: str, posterior: Posterior, effort: Effort) -> tuple[str, "xr.Dataset"]:
-    trials = posterior.population.trials
-    response = response_of(posterior.population.space.model_map.model)
+    trials = posterior.trials
+    response = response_of(posterior.space.model_map.model)
     if kind == "latents":
         latents = one_column_each(mean_latents(posterior, effort.threads), trials.design)
         return "latents", trees.dataset_of(
@@ -204,7 +217,7 @@ def _extra(kind: str, posterior: Posterior, effort: Effort) -> tuple[str, "xr.Da
         )
     few = posterior.thinned(KEPT_DRAWS)
     rows = {"row": trials.table_rows[trials.mark("scored")]}
-    draws = np.arange(posterior.vectors.shape[1])[:: posterior.stride(KEPT_DRAWS)]
+    draws = np.arange(posterior.values.shape[1])[:: posterior.stride(KEPT_DRAWS)]
     if kind == "loglik":
         values = per_response(few, loglik_by_name, effort.threads)
         # ArviZ 1.x refuses a response that is as likely in all draws, as a first choice is.

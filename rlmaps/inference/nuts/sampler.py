@@ -13,7 +13,7 @@ from numpyro.infer import hmc_util
 from rlmaps.engine.compiling import CompiledOnce
 from rlmaps.errors import DataError
 from rlmaps.inference.episodes import Episodes
-from rlmaps.inference.hierarchy import Density, Hierarchy, Site
+from rlmaps.inference.nuts.hierarchy import Density, Hierarchy, Site
 from rlmaps.inference.nuts.metric import Metric
 from rlmaps.runtime.chunks import run_chunks
 from rlmaps.runtime.resuming import remembered
@@ -106,6 +106,7 @@ class Sampler:
 
     hierarchy: Hierarchy
     episodes: Episodes
+    unit: np.ndarray | None
     weight: float
     chains: int
     seed: int
@@ -144,11 +145,9 @@ class Sampler:
         for index, gradient in enumerate(
             hierarchy.split(draws.gradients).random if hierarchy.pooled else ()
         ):
-            _, unit, sd = hierarchy.frame(effects, index, self.sites[index], np)
             # The gradient of a Gaussian likelihood is a line, whose slope is its precision.
-            random = effects.random[index]
-            value = hierarchy.anchor(effects, index) + random
-            slope = random / sd**2 - gradient / unit
+            value = hierarchy.anchor(effects, index) + effects.random[index]
+            slope = hierarchy.slopes(effects, index, self.sites[index], gradient)
             centred = value - value.mean(axis=(0, 1))
             precision = np.maximum(
                 -(centred * slope).mean(axis=(0, 1)) / ((centred**2).mean(axis=(0, 1)) + 1e-12), 0
@@ -162,7 +161,9 @@ class Sampler:
         self._calls += 1
         with jax.enable_x64(True):
             density = jax.device_put(
-                Density(self.hierarchy, self.episodes, self.sites, np.float64(self.weight))
+                Density(
+                    self.hierarchy, self.episodes, self.unit, self.sites, np.float64(self.weight)
+                )
             )
         settings = _Settings(
             0,

@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 
 from rlmaps.core.keywords import public
+from rlmaps.errors import RlmapsError
+from rlmaps.inference.fit import Fit
 from rlmaps.inference.nuts.diagnostics import convergence
-from rlmaps.results.trees import load_tree
+from rlmaps.results.trees import load_tree, record_at
 
 
 @public
@@ -39,3 +41,12 @@ def summarise(posterior: Any, level: float = 0.95) -> pd.DataFrame:
         if "converged" in group.attrs
         else table
     )
+
+
+@public
+def effects(result: Any) -> pd.DataFrame:
+    """The group's effects in a posterior, its file or a fit, with intervals and Bayes factors."""
+    table = result.effects if isinstance(result, Fit) else record_at(result).get("effects")
+    if table is None or not len(table):
+        raise RlmapsError("That result has no table of effects. Fit or sample with a formula.")
+    return pd.DataFrame(table)

@@ -17,7 +17,14 @@ from rlmaps.inference.optimise.descent import descent_for
 from rlmaps.inference.optimise.evidence import laplace_evidence
 from rlmaps.inference.optimise.search import Optima, Search
 from rlmaps.inference.optimise.starts import default_starts
-from rlmaps.inference.optimise.uncertainty import blurred, flags, poorly_determined, standard_errors
+from rlmaps.inference.optimise.uncertainty import (
+    blurred,
+    flags,
+    inverse_curvature,
+    poorly_determined,
+    standard_errors,
+)
+from rlmaps.parameters.derived import Derived
 from rlmaps.parameters.priors import Prior, priors_for
 from rlmaps.parameters.space import Ranges, Space
 from rlmaps.runtime import hardware
@@ -39,9 +46,10 @@ def run(
     results = Estimates.blank(len(search.coefficients), len(space.free))
     units = search.trials.usable if units is None else units
     blurs = {name: space.model_map.declared[name].blur for name in space.free}
+    has_rules = isinstance(space.model_map.model, Derived)
     tell([search.descent.remark] * bool(search.descent.remark), fitting.quiet)
     done = run_jobs(
-        lambda chunk: functools.partial(_estimates, blurs, search.only(chunk), amend),
+        lambda chunk: functools.partial(_estimates, blurs, has_rules, search.only(chunk), amend),
         _chunks(search, units, fitting.chunk_size, jobs_at_once(fitting.threads)),
         threads=fitting.threads,
         doing="Fitting",
@@ -53,7 +61,10 @@ def run(
 
 
 def _estimates(
-    blurs: dict[str, float], search: Search, amend: Callable[[Search, Optima], Optima] | None
+    blurs: dict[str, float],
+    keeps_covariance: bool,
+    search: Search,
+    amend: Callable[[Search, Optima], Optima] | None,
 ) -> Estimates:
     optima, names = amend(search, search()) if amend else search(), list(blurs)
     errors, unidentified = standard_errors(optima, search.ranges)
@@ -69,7 +80,12 @@ def _estimates(
         extra[f"{names[i]}_low"], extra[f"{names[i]}_high"] = ends
     vague = poorly_determined(optima, search.ranges)
     errors[vague], words = np.nan, flags(names, optima, unidentified, vague)
-    return Estimates(optima.values, errors, optima.loglik, optima.converged, words, extra)
+    found = Estimates(optima.values, errors, optima.loglik, optima.converged, words, extra)
+    if keeps_covariance:
+        found.covariance = (
+            inverse_curvature(optima) * optima.slope[:, None] * optima.slope[..., None]
+        )
+    return found
 
 
 @jax.enable_x64(True)

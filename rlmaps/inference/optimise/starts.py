@@ -29,15 +29,20 @@ def candidates_per_start(dimensions: int, lengths: Units, n_actions: int) -> Uni
     return np.round(np.minimum(wanted, affordable)).astype(int)
 
 
-def scatter(low: PerUnit, high: PerUnit, count: int, seed: int, on_faces: bool) -> Candidates:
-    """The same evenly spread points (Roberts's sequence) in each unit's box.
-
-    Optima on a bound often have narrow basins, so some points can be put on the box's faces.
-    """
-    dimensions, root = low.shape[1], 2.0
+def even_shares(count: int, dimensions: int, seed: int) -> Float[np.ndarray, "point free"]:
+    """Evenly spread points in the unit box (Roberts's sequence)."""
+    root = 2.0
     for _ in range(40):
         root = (1 + root) ** (1 / (dimensions + 1))
     strides = root ** -np.arange(1.0, dimensions + 1)
-    shares = (np.random.default_rng(seed).random(dimensions) + np.outer(range(count), strides)) % 1
+    return (np.random.default_rng(seed).random(dimensions) + np.outer(range(count), strides)) % 1
+
+
+def scatter(low: PerUnit, high: PerUnit, count: int, seed: int, on_faces: bool) -> Candidates:
+    """The same evenly spread points in each unit's box.
+
+    Optima on a bound often have narrow basins, so some points can be put on the box's faces.
+    """
+    shares = even_shares(count, low.shape[1], seed)
     shares = np.clip(0.5 + (1.3 if on_faces else 0.9) * (shares - 0.5), 0, 1)
     return low[:, None] + (high - low)[:, None] * shares

@@ -11,6 +11,14 @@ from rlmaps.parameters.space import PerUnit, Ranges
 Marks = Bool[np.ndarray, "unit free"]
 
 
+def inverse_curvature(optima: Optima) -> Float[np.ndarray, "unit free free"]:
+    curvature = np.nan_to_num(optima.curvature, posinf=0, neginf=0)
+    diagonal = np.abs(np.diagonal(curvature, axis1=1, axis2=2))
+    # The ridge turns a flat direction into a huge error instead of a singular matrix.
+    ridge = np.eye(diagonal.shape[1]) * (1e-10 + 1e-13 * diagonal)[:, None]
+    return np.linalg.inv(curvature + ridge)
+
+
 def standard_errors(optima: Optima, ranges: Ranges) -> tuple[PerUnit, Marks]:
     """The standard errors, and which parameters are not identified.
 
@@ -18,11 +26,7 @@ def standard_errors(optima: Optima, ranges: Ranges) -> tuple[PerUnit, Marks]:
     ranges and the estimate. Parameters at a bound count as unknown for the others' errors, so
     that one which only compensates for them is exposed.
     """
-    curvature = np.nan_to_num(optima.curvature, posinf=0, neginf=0)
-    diagonal = np.abs(np.diagonal(curvature, axis1=1, axis2=2))
-    # The ridge turns a flat direction into a huge error instead of a singular matrix.
-    ridge = np.eye(diagonal.shape[1]) * (1e-10 + 1e-13 * diagonal)[:, None]
-    variances = np.diagonal(np.linalg.inv(curvature + ridge), axis1=1, axis2=2)
+    variances = np.diagonal(inverse_curvature(optima), axis1=1, axis2=2)
     errors = np.sqrt(np.where(variances > 0, variances, np.inf)) * optima.slope
     scale = ranges.scale
     width = (ranges.high - ranges.low) * scale

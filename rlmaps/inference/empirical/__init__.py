@@ -1,0 +1,1 @@
+"""Empirical Bayes: a normal population on the links' scales, with a Gaussian for each unit."""

@@ -1,0 +1,136 @@
+"""What a population fitted by empirical Bayes says of its units, of itself, and of effects."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from scipy import special
+
+from rlmaps.data.table import Table
+from rlmaps.data.trials import Trials
+from rlmaps.errors import DataError, listing
+from rlmaps.inference.bayes_factors import bayes_factors, freedom
+from rlmaps.inference.empirical.mixed import Solved, Spreads
+from rlmaps.inference.empirical.rounds import EFFECT_SD, Rounds
+from rlmaps.inference.estimates import Estimates, Method
+from rlmaps.inference.population import Population, Structure
+from rlmaps.parameters.space import Space
+
+# With fewer subjects, leaving one out says too little, and errors come from the model.
+_FEWEST_FOR_JACKKNIFE = 3
+
+
+def fitted_population(space: Space, trials: Trials, fitting: Method, table: Table | None) -> Rounds:
+    if not len(trials.usable):
+        raise DataError(f"No subject can be fitted: {listing(set(trials.refusals.values()))}.")
+    structure = Structure(correlations=fitting.correlations, priors=fitting.priors)
+    return Rounds(Population(space, trials.take(trials.usable), table, structure), fitting)
+
+
+def empirical_bayes(
+    space: Space, trials: Trials, fitting: Method, table: Table | None
+) -> Estimates:
+    rounds = fitted_population(space, trials, fitting, table)
+    results = Estimates.blank(len(trials.labels), len(space.free))
+    results.put(trials.usable[rounds.is_finite], _of_units(rounds), rounds.is_finite)
+    return dataclasses.replace(results, population=_summary(rounds))
+
+
+def _of_units(rounds: Rounds) -> Estimates:
+    population, means = rounds.population, rounds.solved.means
+    links = enumerate(population.coefficient_links)
+    slopes = np.stack([link.slope(means[:, i], np) for i, link in links], axis=-1)
+    covariance = rounds.solved.covariances(True) * slopes[:, None] * slopes[..., None]
+    converged = rounds.has_settled & rounds.is_settled
+    estimated = len(population.owners) + len(population.parameters) * population.has_units
+    estimated += sum(len(x) * (len(x) + 1) // 2 for x in population.blocks)
+    penalty = estimated * np.log(population.trials.n_scored.sum()) / len(means)
+    return Estimates(
+        population.values(means),
+        np.sqrt(np.diagonal(covariance, axis1=1, axis2=2)),
+        -rounds.likelihoods.losses(means[None])[0],
+        converged,
+        np.where(converged, "", "did not converge").astype(object),
+        {"log_evidence": rounds.log_evidence, "ibic": penalty - 2 * rounds.log_evidence},
+        covariance,
+    )
+
+
+def _summary(rounds: Rounds) -> pd.DataFrame:
+    """The quantities that `sample` has of the same names, with 95% intervals."""
+    population, solved, rows = rounds.population, rounds.solved, {}
+    logs = np.log(np.append(np.diag(solved.spreads.between), solved.spreads.within + 1e-300))
+    covariance, count = _of_log_variances(solved), len(population.random)
+    half = special.ndtri(0.975) * np.array([0, -1, 1])
+
+    def ends(weights: np.ndarray) -> np.ndarray:
+        own = weights[: len(covariance)]
+        return weights @ logs + half * np.sqrt(own @ covariance @ own)
+
+    one = np.eye(len(logs))
+    for p, (name, link) in enumerate(zip(population.parameters, population.links, strict=True)):
+        typical = solved.effects[p] + half * np.sqrt(solved.covariance[p, p])
+        rows[f"{name}_group"] = link(typical, np)
+        rows[f"{name}_sd"] = link.width * np.exp(ends(one[p]) / 2)
+        if population.has_units:
+            rows[f"{name}_within_sd"] = link.width * np.exp(ends(one[count + p]) / 2)
+            rows[f"{name}_reliability"] = special.expit(ends(one[p] - one[count + p]))
+    table = pd.DataFrame.from_dict(rows, "index", columns=["estimate", "low", "high"])
+    if population.structure.correlations:
+        between, names = solved.spreads.between, population.parameters
+        for a, b in zip(*np.triu_indices(len(names), 1), strict=True):
+            correlation = between[a, b] / np.sqrt(between[a, a] * between[b, b])
+            table.loc[f"correlation[{names[a]}, {names[b]}]", "estimate"] = correlation
+    return table.rename_axis("quantity").reset_index()
+
+
+def _of_log_variances(solved: Solved) -> Float[np.ndarray, "variance variance"]:
+    """Their covariance, from differences of the exact slopes."""
+    slopes, (between, within), step = solved.slopes(), solved.spreads, 1e-4
+    rows = []
+    for shift in step * np.eye(len(slopes), len(between) + len(within)):
+        factors = np.exp(shift[: len(between)] / 2)
+        moved = Spreads(
+            between * np.outer(factors, factors), within * np.exp(shift[len(between) :])
+        )
+        rows.append((slopes - Solved(solved.mixed, solved.sites, moved).slopes()) / step)
+    values, vectors = np.linalg.eigh((np.array(rows) + np.transpose(rows)) / 2)
+    return (vectors / np.maximum(values, 0.1)) @ vectors.T
+
+
+def covariance_of_effects(rounds: Rounds) -> Float[np.ndarray, "effect effect"]:
+    """From leaving out one subject at a time, which does not assume that subjects are normal."""
+    if len(rounds.population.subjects) < _FEWEST_FOR_JACKKNIFE:
+        return rounds.solved.covariance
+    others = rounds.solved.without_each()
+    centred = others - others.mean(axis=0)
+    return centred.T @ centred * (1 - 1 / len(others))
+
+
+def tested(
+    rounds: Rounds, name: str, function: Callable[[np.ndarray], np.ndarray], level: float = 0.95
+) -> dict[str, float]:
+    """A t test of a function of a parameter's effects, with its error by the delta method."""
+    effects, step = rounds.solved.effects, 1e-5 * np.eye(len(rounds.solved.effects))
+    slope = (function(effects + step) - function(effects - step)) / 2e-5
+    effect, se = float(function(effects)), np.sqrt(slope @ covariance_of_effects(rounds) @ slope)
+    df = freedom(rounds.population, name, _FEWEST_FOR_JACKKNIFE)
+    half, p = special.stdtrit(df, (1 + level) / 2) * se, 2 * special.stdtr(df, -abs(effect / se))
+    return {"effect": effect, "se": se, "low": effect - half, "high": effect + half, "p": p}
+
+
+def effects_of(rounds: Rounds) -> pd.DataFrame:
+    population, covariance, rows = rounds.population, covariance_of_effects(rounds), []
+    for name, contrasts in population.contrasts.items():
+        df = freedom(population, name, _FEWEST_FOR_JACKKNIFE)
+        for contrast in contrasts:
+            test = tested(rounds, name, functools.partial(population.effect, name, contrast))
+            linked = population.linked(name, contrast)
+            linked /= np.linalg.norm(linked)
+            mean, variance = linked @ rounds.solved.effects, linked @ covariance @ linked
+            factors = bayes_factors(mean, variance, df, 0, EFFECT_SD**2)
+            rows.append({"parameter": name, "contrast": contrast.name} | test | factors)
+    return pd.DataFrame(rows)

@@ -1,0 +1,192 @@
+"""The population's linear model, solved exactly where each unit's likelihood is a Gaussian.
+
+A unit's coefficients are X β + Z b + W e: effects β, its subject's departures b with covariance
+G, and its own departures e with variances R. Nothing here inverts G or R, which may be near 0.
+"""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from rlmaps.inference.population import SPREAD, Population
+from rlmaps.parameters.space import PerUnit
+
+Matrices = Float[np.ndarray, "unit free free"]
+Square = Float[np.ndarray, "row row"]
+
+
+class Sites(NamedTuple):
+    """Each unit's log-likelihood at u is about shift · u - u · precision · u / 2."""
+
+    precision: Matrices
+    shift: PerUnit
+
+    def at(self, points: Float[np.ndarray, "*draw unit free"]) -> Float[np.ndarray, "*draw unit"]:
+        return np.vecdot(points, self.shift - 0.5 * np.matvec(self.precision, points))
+
+
+class Spreads(NamedTuple):
+    between: Square
+    within: Float[np.ndarray, " parameter"]
+
+
+class Normal(NamedTuple):
+    mean: Float[np.ndarray, " effect"]
+    sd: Float[np.ndarray, " effect"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Mixed:
+    """The design, with a normal `prior` for the effects."""
+
+    population: Population
+    prior: Normal
+
+    @functools.cached_property
+    def designs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        x, count = self.population.design, len(self.population.parameters)
+        return x, x[..., self.population.random], x[0, :, :count]
+
+    @functools.cached_property
+    def _runs(self) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(self.population.subject, kind="stable")
+        return order, np.unique(self.population.subject[order], return_index=True)[1]
+
+    def by_subject(self, values: np.ndarray) -> np.ndarray:
+        order, starts = self._runs
+        return np.add.reduceat(values[order], starts) if self.population.has_units else values
+
+    def usual_spreads(self) -> Spreads:
+        population = self.population
+        within = np.full(len(population.parameters), SPREAD**2 / 2 * population.has_units)
+        return Spreads(SPREAD**2 * np.eye(len(population.random)), within)
+
+
+class Solved:
+    """The posterior of all effects and departures, given the sites and the spreads."""
+
+    def __init__(self, mixed: Mixed, sites: Sites, spreads: Spreads) -> None:
+        self.mixed, self.sites, self.spreads = mixed, sites, spreads
+        (x, z, w), total, subject = mixed.designs, mixed.by_subject, mixed.population.subject
+        # With each unit's own departures integrated out.
+        self._own = (w * spreads.within) @ w.T
+        self._kept = np.eye(len(w))
+        precision, shift = sites
+        if mixed.population.has_units:
+            self._kept = np.linalg.inv(self._kept + self._own @ precision)
+            precision, shift = precision @ self._kept, np.vecmat(shift, self._kept)
+        self._reduced = Sites(precision, shift)
+        # With each subject's departures integrated out.
+        px = precision @ x
+        self._cross, pull = total(z.mT @ px), total(np.vecmat(shift, z))
+        self._informed = self._cross[..., mixed.population.random]
+        self._inflation = np.eye(len(spreads.between)) + spreads.between @ self._informed
+        self._remaining = np.linalg.inv(self._inflation) @ spreads.between
+        self._taken = self._remaining @ self._cross
+        self.left = total(x.mT @ px) - self._cross.mT @ self._taken
+        self.right = total(np.vecmat(shift, x)) - np.vecmat(pull, self._taken)
+        self._left = self.left.sum(axis=0) + np.diag(mixed.prior.sd**-2)
+        self._right = self.right.sum(axis=0) + mixed.prior.mean / mixed.prior.sd**2
+        self.covariance = np.linalg.inv(self._left)
+        self.effects = self.covariance @ self._right
+        self._pull = pull - self._cross @ self.effects
+        departures = np.matvec(self._remaining, self._pull)
+        self.expected = x @ self.effects + np.matvec(z, departures[subject])
+
+    @property
+    def means(self) -> PerUnit:
+        return np.matvec(self._kept, self.expected + self.sites.shift @ self._own)
+
+    def _of_expected(self, with_effects: bool) -> Matrices:
+        (x, z, _), subject = self.mixed.designs, self.mixed.population.subject
+        covariance = z @ self._remaining[subject] @ z.mT
+        if not with_effects:
+            return covariance
+        leaning = x - z @ self._taken[subject]
+        return covariance + leaning @ self.covariance @ leaning.mT
+
+    def covariances(self, with_effects: bool) -> Matrices:
+        """Of each unit's coefficients; `with_effects`, the effects count as uncertain too."""
+        return self._kept @ (self._own + self._of_expected(with_effects) @ self._kept.mT)
+
+    def priors(self) -> tuple[PerUnit, Matrices]:
+        """About what the rest of the data say of each unit: its mean and covariance."""
+        x, z, _ = self.mixed.designs
+        if self.mixed.population.has_units:
+            alone = np.bincount(subject := self.mixed.population.subject)[subject, None] == 1
+            means = np.where(alone, x @ self.effects, self.expected)
+            around = np.where(
+                alone[..., None], z @ self.spreads.between @ z.mT, self._of_expected(False)
+            )
+            return means, self._own + around
+        return x @ self.effects, z @ self.spreads.between @ z.mT
+
+    def without_each(self) -> Float[np.ndarray, "subject effect"]:
+        """The effects with one subject left out at a time."""
+        return np.linalg.solve(self._left - self.left, (self._right - self.right)[..., None])[
+            ..., 0
+        ]
+
+    def _balance(self) -> tuple[Square, Square, np.ndarray, np.ndarray]:
+        """The restricted likelihood's gradient in G, and in R, is half of seen less expected."""
+        (_, _, w), informed = self.mixed.designs, self._informed
+        force = self._pull - np.matvec(informed @ self._remaining, self._pull)
+        leaning = self._cross - informed @ self._taken
+        expected = informed - informed @ self._remaining @ informed
+        expected = (expected - leaning @ self.covariance @ leaning.mT).sum(axis=0)
+        if not self.mixed.population.has_units:
+            return force.T @ force, expected, np.zeros(w.shape[1]), np.zeros(w.shape[1])
+        precision, shift = self._reduced
+        own_force, pw = (shift - np.matvec(precision, self.expected)) @ w, precision @ w
+        own_expected = ((w - self._of_expected(True) @ pw) * pw).sum(axis=(0, 1))
+        return force.T @ force, expected, (own_force**2).sum(axis=0), own_expected
+
+    def better_spreads(self) -> Spreads:
+        """A step toward the mode of the spreads' logarithms, under half-normal priors.
+
+        That mode is never 0, so a few subjects are not all given the same value (Chung et al.
+        2013). The step is twice that of Zhou et al.'s (2019) MM algorithm, as in MacKay's update.
+        """
+        seen, expected, own_seen, own_expected = self._balance()
+        between, within = np.zeros_like(expected), self.spreads.within
+        for block in self.mixed.population.blocks:
+            at = np.ix_(block, block)
+            old = self.spreads.between[at]
+            root = power(expected[at] + np.eye(len(block)) / SPREAD**2, 0.5)
+            inverse = np.linalg.inv(root)
+            half = inverse @ power(root @ (old @ seen[at] @ old + old) @ root, 0.5) @ inverse
+            between[at] = half @ np.linalg.solve(old, half)
+        if self.mixed.population.has_units:
+            within = (within * own_seen + 1) / (own_expected + SPREAD**-2)
+        return Spreads((between + between.T) / 2, within)
+
+    def slopes(self) -> Float[np.ndarray, " variance"]:
+        """Of that objective, in the log of each variance between subjects and then within them."""
+        seen, expected, own_seen, own_expected = self._balance()
+        between, within = self.spreads
+        slopes = np.diag((seen - expected - np.eye(len(seen)) / SPREAD**2) @ between)
+        own = (own_seen - own_expected - SPREAD**-2) * within
+        return (np.concatenate([slopes, own[: len(own) * self.mixed.population.has_units]]) + 1) / 2
+
+    def log_evidence(self) -> Float[np.ndarray, " unit"]:
+        """Of the sites, at the estimated effects. A subject's part is shared among its units."""
+        (x, _, _), subject, shift = (
+            self.mixed.designs,
+            self.mixed.population.subject,
+            self.sites.shift,
+        )
+        own = np.linalg.slogdet(self._kept)[1] + np.vecdot(
+            shift, np.matvec(self._kept @ self._own, shift)
+        )
+        shared = np.vecdot(self._pull, np.matvec(self._remaining, self._pull))
+        shared = (shared - np.linalg.slogdet(self._inflation)[1]) / np.bincount(subject)
+        return self._reduced.at(x @ self.effects) + (own + shared[subject]) / 2
+
+
+def power(matrices: np.ndarray, exponent: float) -> np.ndarray:
+    """Of symmetric matrices, whose negative eigenvalues count as 0."""
+    values, vectors = np.linalg.eigh(matrices)
+    return (vectors * np.maximum(values, 0)[..., None, :] ** exponent) @ vectors.mT

@@ -1,0 +1,71 @@
+"""Finding each unit's best mode, under what the population says about it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from rlmaps.inference.empirical.likelihoods import Found, Likelihoods, Points
+from rlmaps.inference.empirical.mixed import Matrices, power
+from rlmaps.inference.optimise.starts import default_starts, even_shares
+from rlmaps.parameters.space import PerUnit
+
+_CANDIDATES_PER_START = 6
+_MOST_STEPS = 25
+# In log density.
+_CLOSE = 0.02
+
+
+class Modes(NamedTuple):
+    """Each unit's local optima. `cost` is the loss with the prior's penalty."""
+
+    points: Points
+    found: Found
+    cost: Float[np.ndarray, "point unit"]
+
+
+def first_modes(likelihoods: Likelihoods, mean: PerUnit, covariance: Matrices, seed: int) -> Modes:
+    """From the prior's centre, and from the best of many points around it."""
+    size, root = mean.shape[1], power(covariance, 0.5)
+    starts = default_starts(size)
+    spread = 4 * even_shares(_CANDIDATES_PER_START * starts, size, seed) - 2
+    standard = np.broadcast_to(spread[:, None], (len(spread), *mean.shape))
+    costs = likelihoods.losses(mean + np.matvec(root, standard)) + 0.5 * (standard**2).sum(axis=-1)
+    best = np.take_along_axis(standard, np.argsort(costs, axis=0)[: starts - 1, :, None], axis=0)
+    return _descend(likelihoods, mean, root, np.concatenate([np.zeros((1, *mean.shape)), best]))
+
+
+def modes_from(likelihoods: Likelihoods, mean: PerUnit, covariance: Matrices, old: Points) -> Modes:
+    """From earlier points, as near to them as this prior allows."""
+    root = power(covariance, 0.5)
+    nearest = np.linalg.solve(covariance + 1e-3 * np.eye(mean.shape[1]), root)
+    return _descend(likelihoods, mean, root, np.matvec(nearest, old - mean))
+
+
+def _descend(likelihoods: Likelihoods, mean: PerUnit, root: Matrices, standard: Points) -> Modes:
+    """Fisher scoring in the prior's standard deviations. A step that fails is tried shorter."""
+
+    def evaluated(standard: Points) -> Modes:
+        found = likelihoods(points := mean + np.matvec(root, standard))
+        return Modes(points, found, found.loss + 0.5 * (standard**2).sum(axis=-1))
+
+    here, reach = evaluated(standard), np.ones(standard.shape[:2])
+    for _ in range(_MOST_STEPS):
+        slope = np.matvec(root, here.found.gradient) + standard
+        curvature = root @ here.found.information @ root + np.eye(mean.shape[1])
+        step = -np.linalg.solve(curvature, slope[..., None])[..., 0]
+        gain = -0.5 * np.vecdot(step, slope) * reach
+        # Only a start that could still overtake its unit's best is worth waiting for.
+        is_open = (gain > _CLOSE) & (here.cost - 4 * gain - 2 < here.cost.min(axis=0))
+        if not len(rows := np.flatnonzero(is_open.any(axis=1))):
+            break
+        longest = np.abs(np.matvec(root, step)).max(axis=-1)
+        tried = (standard + step * (reach / np.maximum(longest, 1))[..., None])[rows]
+        there = evaluated(tried)
+        better = there.cost < here.cost[rows]
+        places, units = np.nonzero(better)
+        olds = standard, here.points, here.cost, *here.found
+        for old, new in zip(olds, (tried, there.points, there.cost, *there.found), strict=True):
+            old[rows[places], units] = new[better]
+        reach[rows] = np.where(better, np.minimum(1.5 * reach[rows], 1), reach[rows] / 3)
+    return here
