@@ -22,7 +22,7 @@ import xarray as xr
 from scipy.special import expit
 
 import rlmaps as rl
-from benchmarks.calibration import LINKS
+from benchmarks.calibration import HIGHEST
 from benchmarks.measure import Targets, cpu_seconds, machine, row
 from rlmaps.engine.compiling import CompiledOnce
 from rlmaps.inference.nuts.construction import hierarchy_of
@@ -92,7 +92,7 @@ def stan(
         return np.stack([frame.filter(regex=f"^{pattern}").to_numpy() for frame in frames])
 
     found: dict[str, Any] = {}
-    for i, (name, (high, _)) in enumerate(LINKS.items()):
+    for i, (name, high) in enumerate(HIGHEST.items()):
         found[f"{name}_group"] = ("chain", "draw"), high * expit(of("mu")[..., i])
         found[f"{name}_sd"] = ("chain", "draw"), of("sigma")[..., i]
         found[name] = ("chain", "draw", "subject"), of(name)

@@ -30,7 +30,15 @@ _FOR_SCHEDULES = tuple(
     x
     for x in o.READING
     if x.flag
-    not in ("task", "unscored", "no-feedback", "offered", "covariates", "separate-learners")
+    not in (
+        "task",
+        "unscored",
+        "no-feedback",
+        "offered",
+        "covariates",
+        "separate-learners",
+        "deadline",
+    )
 )
 _FITTING = (*o.FITTING, *o.CONSTRAINTS, *o.RUNNING)
 _FITTING_DATA = (*_FITTING, *o.READING)

@@ -91,6 +91,7 @@ READING = (
     Option(
         "no-feedback", "no_feedback", "EXPR", "trials that are scored but have no outcome", "list"
     ),
+    Option("deadline", "deadline", "SECONDS", "a missed response was slower than this, or none"),
     Option("sheet", "sheet", "NAME", "a sheet, or a MATLAB variable or field, to read", "list"),
     Option(
         "file-names", "file_names", "PATTERN", "what files' names say: '{subject}_day{session}'"
