@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 # A wider normal on a logit or log scale would pile its mass up at the extremes.
 _WIDEST = 1.5
@@ -50,6 +51,12 @@ class Link:
         )
         span = self.high - self.low if math.isfinite(self.high - self.low) else 1
         return self.width * above * below / span * xp.ones_like(u)
+
+    def bend(self, u: Any) -> Any:
+        """The second derivative over the first."""
+        if math.isfinite(self.high - self.low):
+            return -self.width * np.tanh((self.centre + self.width * u) / 2)
+        return self.width * (math.isfinite(self.low) - math.isfinite(self.high)) * np.ones_like(u)
 
     def inverse(self, value: Any, xp: Any = math, margin: float = 0.0) -> Any:
         """A `margin` keeps it finite on the bounds."""

@@ -40,18 +40,18 @@ def empirical_bayes(
 
 
 def _of_units(rounds: Rounds) -> Estimates:
-    population, means = rounds.population, rounds.solved.means
+    population, modes = rounds.population, rounds.modes
     links = enumerate(population.coefficient_links)
-    slopes = np.stack([link.slope(means[:, i], np) for i, link in links], axis=-1)
+    slopes = np.stack([link.slope(modes[:, i], np) for i, link in links], axis=-1)
     covariance = rounds.solved.covariances(True) * slopes[:, None] * slopes[..., None]
     converged = rounds.has_settled & rounds.is_settled
     estimated = len(population.owners) + len(population.parameters) * population.has_units
     estimated += sum(len(x) * (len(x) + 1) // 2 for x in population.blocks)
-    penalty = estimated * np.log(population.trials.n_scored.sum()) / len(means)
+    penalty = estimated * np.log(population.trials.n_scored.sum()) / len(modes)
     return Estimates(
-        population.values(means),
+        population.values(modes),
         np.sqrt(np.diagonal(covariance, axis1=1, axis2=2)),
-        -rounds.likelihoods.losses(means[None])[0],
+        rounds.loglik,
         converged,
         np.where(converged, "", "did not converge").astype(object),
         {"log_evidence": rounds.log_evidence, "ibic": penalty - 2 * rounds.log_evidence},

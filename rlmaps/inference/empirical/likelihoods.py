@@ -11,19 +11,24 @@ from jaxtyping import Float
 from rlmaps.data.trials import Trials
 from rlmaps.engine.compiling import CompiledOnce
 from rlmaps.inference.episodes import Episodes, split_at_resets
+from rlmaps.inference.optimise.starts import default_starts
 from rlmaps.inference.population import Population
 from rlmaps.runtime import hardware
+from rlmaps.runtime.chunks import power_of_two
 
 Points = Float[np.ndarray, "point unit free"]
 
-_LANES = 128
-# Steps times coefficients. Below these, threads cost more than they save, and so does compiling.
-_FOR_THREADS, _FOR_OWN_PROGRAM = 200_000, 100_000_000
+_LANES = 2048
+# Steps times points, below which threads cost more than they save.
+_FOR_THREADS = 200_000
 _evaluate = CompiledOnce(jax.vmap(Episodes.evaluate, (None, 0)))
 
 
 class Found(NamedTuple):
-    """Where the likelihood is not finite, the loss is infinite and its derivatives are 0."""
+    """Where the likelihood is not finite, the loss is infinite and its derivatives are 0.
+
+    The information includes the links' own curvature, where that adds to it.
+    """
 
     loss: Float[np.ndarray, "point unit"]
     gradient: Points
@@ -36,11 +41,9 @@ class Likelihoods:
     def __init__(self, population: Population, trials: Trials, threads: int) -> None:
         self._population, self._threads = population, threads
         self._trials, self._unit = split_at_resets(trials)
+        # Few units would leave the vector registers empty, and the time would go to the calls.
+        self._together = min(power_of_two(-(-_LANES // len(self._unit))), 32)
         self._firsts = np.unique(self._unit, return_index=True)[1]
-        count = len(population.space.free)
-        self._size = int(trials.starts[-1]) * count
-        # A few long units would leave the vector registers empty.
-        self._together = min(max(_LANES // len(self._unit), 1), 2 * count + 1)
 
     def _episodes(self, differentiated: bool) -> Episodes:
         space = self._population.space
@@ -63,24 +66,29 @@ class Likelihoods:
         return self._episodes(False)
 
     def __call__(self, points: Points) -> Found:
-        links = enumerate(self._population.coefficient_links)
+        links = list(enumerate(self._population.coefficient_links))
         with np.errstate(all="ignore"):
             slopes = np.stack([link.slope(points[..., i], np) for i, link in links], axis=-1)
-            loss, gradient, information = self._run(self._full, points)
+            loss, gradient, information = self._run(
+                self._full, points, min(default_starts(points.shape[-1]), self._together)
+            )
             gradient = gradient * slopes
             information = information * slopes[..., None] * slopes[..., None, :]
+            bends = np.stack([x.bend(points[..., i]) for i, x in links], axis=-1) * gradient
+            information += np.maximum(bends, 0)[..., None] * np.eye(points.shape[-1])
             is_bad = ~np.isfinite(loss + gradient.sum(axis=-1) + information.sum(axis=(-1, -2)))
         loss[is_bad], gradient[is_bad], information[is_bad] = np.inf, 0, 0
         return Found(loss, gradient, information)
 
     def losses(self, points: Points) -> Float[np.ndarray, "point unit"]:
-        is_large = self._size * len(points) > _FOR_OWN_PROGRAM
-        loss = self._run(self._plain if is_large else self._full, points, 1)[0]
+        loss = self._run(self._plain, points, self._together, 1)[0]
         return np.where(np.isfinite(loss), loss, np.inf)
 
-    def _run(self, episodes: Episodes, points: Points, outputs: int = 3) -> list[np.ndarray]:
+    def _run(
+        self, episodes: Episodes, points: Points, together: int, outputs: int = 3
+    ) -> list[np.ndarray]:
         def some(start: int) -> list[np.ndarray]:
-            taken = np.minimum(start + np.arange(self._together), len(points) - 1)
+            taken = np.minimum(start + np.arange(together), len(points) - 1)
             with np.errstate(over="ignore"):
                 values = self._population.values(points[taken])[:, self._unit].mT
             found = (
@@ -88,9 +96,9 @@ class Likelihoods:
             )
             return [np.add.reduceat(x, self._firsts, axis=1) for x in found]
 
-        starts, work = range(0, len(points), self._together), hardware.for_threads(some)
+        starts, work = range(0, len(points), together), hardware.for_threads(some)
         pieces: Any = map(work, starts)
-        if self._threads > 1 and self._size * len(points) > _FOR_THREADS:
+        if self._threads > 1 and self._trials.starts[-1] * len(points) > _FOR_THREADS:
             with ThreadPoolExecutor(self._threads) as pool:
                 pieces = list(pool.map(work, starts))
         return [np.concatenate(each)[: len(points)] for each in zip(*pieces, strict=True)]

@@ -113,16 +113,10 @@ class Solved:
         return self._kept @ (self._own + self._of_expected(with_effects) @ self._kept.mT)
 
     def priors(self) -> tuple[PerUnit, Matrices]:
-        """About what the rest of the data say of each unit: its mean and covariance."""
-        x, z, _ = self.mixed.designs
-        if self.mixed.population.has_units:
-            alone = np.bincount(subject := self.mixed.population.subject)[subject, None] == 1
-            means = np.where(alone, x @ self.effects, self.expected)
-            around = np.where(
-                alone[..., None], z @ self.spreads.between @ z.mT, self._of_expected(False)
-            )
-            return means, self._own + around
-        return x @ self.effects, z @ self.spreads.between @ z.mT
+        """What all other data say of each unit: its mean and covariance without its own site."""
+        covariances, (precision, shift) = self.covariances(False), self.sites
+        undone = np.linalg.inv(np.eye(shift.shape[1]) - covariances @ precision)
+        return np.matvec(undone, self.means - np.matvec(covariances, shift)), undone @ covariances
 
     def without_each(self) -> Float[np.ndarray, "subject effect"]:
         """The effects with one subject left out at a time."""
@@ -186,7 +180,7 @@ class Solved:
         return self._reduced.at(x @ self.effects) + (own + shared[subject]) / 2
 
 
-def power(matrices: np.ndarray, exponent: float) -> np.ndarray:
-    """Of symmetric matrices, whose negative eigenvalues count as 0."""
+def power(matrices: np.ndarray, exponent: float, least: float = 0.0) -> np.ndarray:
+    """Of symmetric matrices, whose eigenvalues count as at `least` so much."""
     values, vectors = np.linalg.eigh(matrices)
-    return (vectors * np.maximum(values, 0)[..., None, :] ** exponent) @ vectors.mT
+    return (vectors * np.maximum(values, least)[..., None, :] ** exponent) @ vectors.mT

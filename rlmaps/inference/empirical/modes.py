@@ -13,7 +13,7 @@ from rlmaps.parameters.space import PerUnit
 _CANDIDATES_PER_START = 6
 _MOST_STEPS = 25
 # In log density.
-_CLOSE = 0.02
+_CLOSE = 0.002
 
 
 class Modes(NamedTuple):
