@@ -1,4 +1,4 @@
-"""The log-likelihood of held-out sessions or subjects, at parameters fitted to the rest."""
+"""The log-likelihood of held-out trials, sessions or subjects, given the rest."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -7,65 +7,119 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from rlmaps.data.expressions import rows_where
+from rlmaps.data.options import Names, as_tuple
 from rlmaps.data.table import Rows
 from rlmaps.data.trials import Trials, Units
 from rlmaps.engine.batches import step_logliks
 from rlmaps.errors import DataError, unknown
 from rlmaps.inference.estimates import Method
-from rlmaps.inference.methods import estimate, refuse_pooling
+from rlmaps.inference.methods import estimate
+from rlmaps.parameters.space import PerUnit
 from rlmaps.problem.definition import Problem
 from rlmaps.runtime.chunks import at_least
 
 KINDS = ("sessions", "subjects")
-# Up to this many are left out one at a time; more are dealt into ten folds.
-_ONE_AT_A_TIME = 40
+# Separate fits leave up to this many out one at a time.
+_ONE_AT_A_TIME, _FOLDS = 40, 10
+HELD_OUT = "all its trials are held out"
 
 
-def held_out_logliks(
+def steps_held_out(problem: Problem, expressions: Names) -> Rows:
+    """The scored steps that meet any of the conditions."""
+    table, trials = problem.dataset.table, problem.trials
+    steps = dataclasses.replace(table, kept=trials.table_rows)
+    met = np.any([rows_where(steps, x, "--hold-out") for x in as_tuple(expressions)], axis=0)
+    scored = trials.mark("scored")
+    if not 0 < (met & scored).sum() < scored.sum():
+        raise DataError(
+            f"--hold-out names {'every' if (met & scored).any() else 'no'} scored trial."
+        )
+    return met & scored
+
+
+def without(trials: Trials, held: Rows) -> Trials:
+    """These steps still teach, but are not scored."""
+    rest = trials.with_columns(scored=trials.mark("scored") & ~held)
+    empty = dict.fromkeys(np.flatnonzero(rest.n_scored == 0).tolist(), HELD_OUT)
+    return dataclasses.replace(rest, refusals=empty | trials.refusals)
+
+
+def held_out_scores(
+    problem: Problem, held: Rows, fitting: Method, values: PerUnit | None = None
+) -> Float[np.ndarray, " unit"]:
+    """Each unit's log-likelihood of the held-out steps, given the rest, or at these `values`."""
+    space, trials, rest = problem.space, problem.trials, without(problem.trials, held)
+    is_wanted, scores = trials.per_unit(1 * held) > 0, np.zeros(len(trials.labels))
+    is_new = is_wanted & (rest.n_scored == 0) & bool(space.free)
+    is_pooled = fitting.method == "em" and bool(space.free)
+    if not is_pooled:
+        if values is None:
+            units, values = (
+                np.flatnonzero(is_wanted),
+                np.full((len(scores), len(space.free)), np.nan),
+            )
+            values[units] = estimate(space, rest.take(units), fitting).values
+        steps = step_logliks(space.model_map, trials, space.coefficients(values), fitting.threads)
+        scores = trials.per_unit(np.where(held, steps, 0))
+    if is_pooled or is_new.any():
+        from rlmaps.inference.empirical import estimates, prediction
+
+        table, usable = problem.dataset.table, trials.usable
+        rounds = estimates.fitted_population(
+            space, trials, fitting.pooled(), table, rest.mark("scored")
+        )
+        for score, marked in (
+            (prediction.of_new_units, is_new),
+            (prediction.of_new_steps, is_wanted & ~is_new & is_pooled),
+        ):
+            if marked[usable].any():
+                found = score(rounds, held[trials.steps_of(usable)], fitting.threads)
+                scores[usable] = np.where(marked[usable], found, scores[usable])
+    scores[list(trials.refusals)] = np.nan
+    return scores
+
+
+def cross_validated(
     problem: Problem, units: Units, over: str, folds: int | None, fitting: Method
 ) -> Float[np.ndarray, " unit"]:
     """For each of these units; NaN where nothing remains to fit it to."""
-    refuse_pooling(fitting, "Cross-validation of fits")
-    space, trials = problem.space, problem.trials.take(units)
-    held = list(held_out_folds(trials, over, folds))
+    problem = dataclasses.replace(problem, trials=problem.trials.take(units))
+    space, trials, is_pooled = problem.space, problem.trials, fitting.method == "em"
+    held = list(held_out_folds(trials, over, folds or (_FOLDS if is_pooled else None), is_pooled))
     members = [trials.per_unit(1 * steps) > 0 for steps in held]
-    if over == "subjects":
+    if over == "subjects" and not is_pooled:
         # One set of parameters is fitted to all the other subjects.
-        shared = estimate(
-            space, pooled(trials, [np.flatnonzero(~x) for x in members]), fitting
-        ).values
-    total = np.zeros(len(units))
-    for fold, (steps, wanted) in enumerate(zip(held, members, strict=True)):
-        own = trials.take(np.flatnonzero(wanted))
-        is_held = steps[trials.per_step(wanted)]
-        if over == "subjects":
-            values = np.tile(shared[fold], (wanted.sum(), 1))
-        else:
-            values = estimate(
-                space, own.with_columns(scored=own.mark("scored") & ~is_held), fitting
-            ).values
-        total[wanted] += own.per_unit(
-            is_held
-            * step_logliks(space.model_map, own, space.coefficients(values), fitting.threads)
-        )
+        others = pooled(trials, [np.flatnonzero(~x) for x in members])
+        total = np.zeros(len(units))
+        for values, own in zip(estimate(space, others, fitting).values, members, strict=True):
+            some = trials.take(np.flatnonzero(own))
+            coefficients = space.coefficients(np.tile(values, (own.sum(), 1)))
+            total[own] = some.per_unit(
+                step_logliks(space.model_map, some, coefficients, fitting.threads)
+            )
+    else:
+        total = np.sum([held_out_scores(problem, steps, fitting) for steps in held], axis=0)
     return np.where(np.any(members, axis=0), total, np.nan)
 
 
-def held_out_folds(trials: Trials, over: str, folds: int | None) -> Iterator[Rows]:
-    """The scored steps that each fold holds out. They still teach, if learning carries on."""
+def held_out_folds(
+    trials: Trials, over: str, folds: int | None, is_pooled: bool = True
+) -> Iterator[Rows]:
+    """The scored steps that each fold holds out. They still teach, if learning carries on.
+
+    Only a population can predict a unit that has no other session.
+    """
     if over not in KINDS:
         raise unknown("kind of cross-validation", over, KINDS)
-    scored = trials.mark("scored")
-    if over == "subjects":
-        member = trials.per_step(trials.subjects[0])
-        count = member.max() + 1
-    else:
-        has_scores, runs = np.bincount(trials.runs, scored) > 0, trials.runs
-        counted = np.cumsum(has_scores)[runs]
-        before = (counted - has_scores[runs])[trials.starts[:-1]]
-        member = counted - trials.per_step(before)
-        sessions = counted[trials.starts[1:] - 1] - before
-        scored, count = scored & trials.per_step(sessions > 1), sessions.max()
+    scored, owner = trials.mark("scored"), trials.per_step(trials.subjects[0])
+    member, count = owner, owner.max() + 1
+    if over == "sessions":
+        owner = owner if is_pooled else trials.per_step(np.arange(len(trials.labels)))
+        has_scores = pd.Series(np.bincount(trials.runs, scored) > 0).groupby(owner[trials.new_run])
+        member = has_scores.cumsum().to_numpy()[trials.runs]
+        sessions = has_scores.transform("sum").to_numpy()[trials.runs]
+        scored, count = scored & (sessions > 1), sessions.max()
     if count < 2:
         raise DataError(
             "Cross-validation needs two or more subjects or, over sessions, two or more for each "
@@ -73,7 +127,7 @@ def held_out_folds(trials: Trials, over: str, folds: int | None) -> Iterator[Row
             "that gives each its own."
         )
     if folds is None:
-        folds = count if count <= _ONE_AT_A_TIME else 10
+        folds = count if count <= _ONE_AT_A_TIME else _FOLDS
     folds = min(at_least(2, folds, "folds"), count)
     return (scored & (member % folds == fold) for fold in range(folds))
 

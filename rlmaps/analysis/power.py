@@ -1,32 +1,42 @@
 """The chance that a study detects an effect, from simulating and refitting whole studies."""
 
+import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from rlmaps.analysis.contrasts import TESTS, contrast
-from rlmaps.analysis.refitting import Rival, refits
-from rlmaps.engine.batches import Coefficients
+from rlmaps.analysis.refitting import Rival, refits, space_for_refits
+from rlmaps.analysis.studies import SIDE, PooledTest, pool_of, repeated
 from rlmaps.errors import RlmapsError, unknown
+from rlmaps.inference.effects import is_affordable, with_terms_added
 from rlmaps.inference.fit import TableFitOptions, split_options
-from rlmaps.inference.methods import refuse_pooling
-from rlmaps.inference.reuse import Parameters, origin_of, table_in
+from rlmaps.inference.methods import POOLING
+from rlmaps.inference.reuse import Parameters, model_for, origin_of
+from rlmaps.parameters.derived import derive, settings_of
+from rlmaps.parameters.formulas import Formula
+from rlmaps.parameters.modulation import Modulation
 from rlmaps.parameters.parameter_map import ParameterMap
-from rlmaps.parameters.space import Space
-from rlmaps.parameters.tables import read_parameters
-from rlmaps.problem.catalogue import ModelLike, TaskLike, find_model, name_of
+from rlmaps.parameters.space import Constraints, Space
+from rlmaps.problem.binding import with_options
+from rlmaps.problem.catalogue import ModelLike, TaskLike, name_of
 from rlmaps.results.output import record_of
 from rlmaps.results.result import Result
-from rlmaps.runtime.chunks import at_least, tell
+from rlmaps.runtime.chunks import at_least, progress, tell
 from rlmaps.runtime.hardware import placed
-from rlmaps.simulation.experiments import InTask
-from rlmaps.simulation.population import draw, drawn_ranges
+from rlmaps.simulation.experiments import InTask, batches, seed_of
+from rlmaps.simulation.setup import bound_to, experiment_in
 
 DESIGNS = ("between", "within")
 MOST_FITS = 20_000_000
+
+Truth = Float[np.ndarray, "study side subject session coefficient"]
+# The estimated effect, and its p.
+Tests = Float[np.ndarray, "size study name 2"]
 
 
 @placed
@@ -38,162 +48,237 @@ def power(
     subjects: int | Sequence[int] = (10, 20, 40),
     trials: int | Sequence[int] | None = None,
     sessions: int = 1,
-    design: str = "between",
+    design: str | None = None,
+    reliability: float = 0.7,
     studies: int = 200,
-    test: str = "t",
+    test: str | None = None,
     alpha: float = 0.05,
     settings: Mapping[str, Any] | None = None,
     parameters: Parameters | None = None,
     **options: Unpack[TableFitOptions],
 ) -> Result:
-    """The share of simulated studies in which `groups` finds an effect on a parameter.
+    """The share of simulated studies in which `groups`, or a formula, finds an effect.
 
     Args:
-        effect: what is added to each named parameter in the second group or condition.
+        effect: what is added to each named parameter in the second group or condition. If a
+            formula lets it follow a condition of the task, it is added off that one's baseline.
         subjects: the numbers to try, in each group.
         trials: the numbers to try, in each session; by default the task's own.
-        sessions: how many each subject has in a condition. They are fitted apart and averaged.
+        sessions: how many each subject has in a condition. Each gets its own parameters.
         design: "between" two groups, or "within" subjects who take both conditions.
+        reliability: how well a subject's true values agree between sessions and conditions.
         studies: how many to simulate for each number of trials.
-        test, alpha: the two-sided test, "t" or "rank", and its level.
+        test, alpha: the two-sided test, as in `groups`, and its level. It is "pooled", unless a
+            `method` of separate fits is stated: then it is "t".
         parameters: fits to draw subjects from, in place of the typical ranges.
 
-    Other keywords are those of `fit`. `bounds` also set the range that subjects are drawn from.
+    Other keywords are those of `fit`, but `bounds` give the range that subjects are drawn from.
     """
     constraints, fitting, reading = split_options(options)
-    refuse_pooling(fitting, "`power`")
-    for kind, value, known in (("design", design, DESIGNS), ("test", test, TESTS)):
+    test = test or ("pooled" if options.get("method") in (None, *POOLING) else "t")
+    for kind, value, known in (("design", design or "between", DESIGNS), ("test", test, TESTS)):
         if value not in known:
             raise unknown(kind, value, known)
-    if not effect or not 0 < alpha < 1:
+    if fitting.method == "nuts" or (fitting.method == "em" and test != "pooled"):
+        raise RlmapsError("`power` pools by empirical Bayes, with --test pooled, or not at all.")
+    if not effect or not 0 < alpha < 1 or not 0 <= reliability <= 1:
         raise RlmapsError(
-            "State an effect, as in --effect learning_rate=0.1, and an alpha below 1."
+            "State an effect, as in --effect learning_rate=0.1. Alpha and the reliability lie "
+            "between 0 and 1."
         )
     sizes = sorted({at_least(2, size, "subjects") for size in np.ravel(subjects).tolist()})
-    lengths = np.ravel(trials).tolist() if trials is not None else [None]
-    experiments = [InTask.of(task, length, settings, reading) for length in dict.fromkeys(lengths)]
-    shape = at_least(1, studies, "studies"), 2, max(sizes, default=0)
-    if not 0 < np.prod(shape, dtype=float) * at_least(1, sessions, "sessions") <= MOST_FITS:
+    shape = (
+        at_least(1, studies, "studies"),
+        max(sizes, default=0),
+        at_least(1, sessions, "sessions"),
+    )
+    if not 0 < 2 * np.prod(shape, dtype=float) <= MOST_FITS:
         raise RlmapsError(
             f"That needs over {MOST_FITS:,} fits, or none. Change --studies or --subjects."
         )
-    found = find_model(model)
-    model_map = ParameterMap(found, experiments[0].design(found, name_of(model)))
-    space = Space(model_map, constraints)
-    drawn = Space(model_map, constraints, keep_given=True)
-    effect = space.by_entry(effect)
-    for name in effect.keys() - set(space.free):
-        raise RlmapsError(f"'{name}' is fixed, so no effect on it can be found. Add --free {name}.")
-    truth = _subjects(
-        drawn,
-        experiments[0],
-        effect,
-        parameters,
-        shape,
-        design == "within",
-        at_least(0, fitting.seed, "seed"),
+    found = with_options(model_for(model, parameters), constraints)
+    lengths = dict.fromkeys(np.ravel(trials).tolist() if trials is not None else [None])
+    experiments = [experiment_in(task, length, settings, reading, [found]) for length in lengths]
+    found, model_map = bound_to(experiments[0], found, name_of(model), constraints)
+    summary = experiments[0].summary(np.arange(1))
+    plan = _Plan.of(
+        Rival(found, space_for_refits(model_map, constraints, summary), fitting), effect, design
     )
+    drawn = Space(model_map, constraints, keep_given=True)
+    truth = plan.truth(drawn, experiments[0], parameters, shape, reliability)
     rows = []
     for experiment in experiments:
-        values = _estimates(Rival(found, space, fitting), experiment, truth, sessions)
-        for name, size in itertools.product(effect, sizes):
-            first, second = np.moveaxis(values[:, :, :size, space.free.index(name)], 1, 0)
-            tested = contrast(first, second, design == "within", test)
-            row = {"parameter": name, "effect": effect[name], "subjects": size}
-            row |= {"trials": experiment.trials, **_share(tested.p < alpha)}
-            rows.append(row | {"estimated_effect": np.nanmedian(tested.difference)})
+        tests = (
+            plan.pooled(experiment, truth, sizes, constraints)
+            if test == "pooled"
+            else plan.separate(experiment, truth, sizes, test)
+        )
+        for (k, (name, amount)), (i, size) in itertools.product(
+            enumerate(plan.effect.items()), enumerate(sizes)
+        ):
+            row = {"parameter": name, "effect": amount, "subjects": size}
+            row |= {"trials": experiment.trials, **_share(tests[i, :, k, 1] < alpha)}
+            rows.append(row | {"estimated_effect": np.nanmedian(tests[i, :, k, 0])})
     table = pd.DataFrame(rows)
     text = (
         f"Each power is the share of {studies:,} simulated studies with p < {alpha:g} in a "
-        f"two-sided {test} test {design} subjects."
+        f"two-sided {test} test {plan.design} subjects."
     )
     tell([text], fitting.quiet)
 
     def figures() -> dict[str, Any]:
         from rlmaps.plots.power import power_figure
 
-        return {"power": power_figure(table, design, alpha)}
+        return {"power": power_figure(table, plan.design, alpha)}
 
     origin = {"model": name_of(model), "task": name_of(task), "settings": settings, **options}
-    origin |= {
-        "effect": effect,
-        "sessions": sessions,
-        "design": design,
-        "studies": studies,
-        "test": test,
-        "alpha": alpha,
-    }
+    origin |= {"effect": plan.effect, "sessions": sessions, "design": plan.design, "test": test}
+    origin |= {"studies": studies, "alpha": alpha, "reliability": reliability}
     origin["parameters"] = origin_of(parameters)
     return Result({"power": table}, record_of("power", origin), text, figures)
 
 
-def _subjects(
-    space: Space,
-    experiment: InTask,
-    effect: Mapping[str, float],
-    parameters: Parameters | None,
-    shape: tuple[int, int, int],
-    within: bool,
-    seed: int,
-) -> Coefficients:
-    """True coefficients by study, group and subject. The effect moves no one past a bound."""
-    names = space.model_map.names
-    count = int(np.prod(shape))
-    summary = experiment.summary(np.arange(1))
-    shift = np.array([effect.get(name, 0.0) for name in names])
-    if parameters is None:
-        pool = draw(space, summary, count, seed)
-        for i, name in enumerate(space.free):
-            low, high = (float(x[0, i]) for x in drawn_ranges(space, summary, 1))
-            ranges, k = space.ranges(summary, 1), names.index(name)
-            floor, ceiling = (float((x * ranges.scale)[0, i]) for x in (ranges.low, ranges.high))
-            start, end = max(low, floor - shift[k]), min(high, ceiling - shift[k])
-            if not start < end:
-                raise RlmapsError(f"An effect of {shift[k]:g} would move '{name}' past its bounds.")
-            pool[:, k] = start + (pool[:, k] - low) * (end - start) / (high - low)
-    else:
-        table = read_parameters(table_in(parameters, space.model_map.model), space)
-        ranges = space.ranges(summary, 1)
-        moved = (table.coefficients + shift)[:, [names.index(name) for name in space.free]]
-        is_moved = np.isin(space.free, list(effect))
-        past = (
-            (moved < ranges.low * ranges.scale) | (moved > ranges.high * ranges.scale)
-        ) & is_moved
-        usable = table.complete & ~past.any(axis=1)
-        if not usable.any():
-            raise RlmapsError("The effect would move every subject of the parameters past a bound.")
-        tell(
-            [f"Leaving out {(~usable).sum():,} fits that are empty or too near a bound."],
-            bool(usable.all()),
+@dataclasses.dataclass(frozen=True)
+class _Plan:
+    """A study has two sides; or one, if the effects are of `conditions` in the task."""
+
+    rival: Rival
+    effect: dict[str, float]
+    design: str
+    conditions: dict[str, Modulation]
+
+    @classmethod
+    def of(cls, rival: Rival, effect: Mapping[str, float], design: str | None) -> "_Plan":
+        space, changing = (
+            rival.space,
+            {x.parameter: x for x in settings_of(rival.model).modulations},
         )
-        pool = np.random.default_rng(seed).choice(table.coefficients[usable], count)
-    truth = pool.reshape(*shape, len(names))
-    truth[:, 1] = truth[:, 0 if within else 1] + shift
-    return truth
+        owners = {x: name for name, each in space.parameters.items() for x in each}
+        for name in space.by_entry(effect).keys() - owners.keys():
+            raise RlmapsError(
+                f"'{name}' is fixed, so no effect on it can be found. Add --free {name}."
+            )
+        effect = {owners[name]: x for name, x in space.by_entry(effect).items()}
+        conditions = {
+            name: changing[name] for name in effect if name in changing and design != "between"
+        }
+        if conditions and (
+            len(conditions) < len(effect)
+            or any(
+                len(x.variables) > 1 or x.variables[0].is_continuous for x in conditions.values()
+            )
+        ):
+            raise RlmapsError(
+                "To plan a condition's effect, give each parameter with an --effect a formula of "
+                "that one condition. For two groups, say --design between."
+            )
+        return cls(rival, effect, "within" if conditions else design or "between", conditions)
 
+    def truth(
+        self,
+        space: Space,
+        experiment: InTask,
+        parameters: Parameters | None,
+        shape: tuple[int, int, int],
+        reliability: float,
+    ) -> Truth:
+        (studies, size, sessions), names = shape, space.model_map.names
+        seed = at_least(0, self.rival.fitting.seed, "seed")
+        by_entry, random = space.by_entry(self.effect), np.random.default_rng([seed, 1])
+        shift = np.array([by_entry.get(name, 0.0) for name in names])
+        sides = 1 if self.conditions else 2
+        groups = sides if self.design == "between" else 1
+        pool = pool_of(
+            space, self.rival.space, experiment, shift, parameters, studies * groups * size, seed
+        )
+        for x in self.conditions.values():
+            places, baseline = [names.index(name) for name in x.names], x.variables[0].baseline
+            pool[:, places] = repeated(
+                pool[:, [places[baseline]]], len(places), reliability, random
+            )[..., 0]
+            shift[places[baseline]] = 0
+        each = repeated(pool, sessions * sides // groups, reliability, random)
+        each = each.reshape(studies, groups, size, -1, sessions, len(names)).swapaxes(2, 3)
+        truth = each.reshape(studies, sides, size, sessions, len(names)).copy()
+        truth[:, -1] += shift
+        return truth
 
-def _estimates(rival: Rival, experiment: InTask, truth: Coefficients, sessions: int) -> np.ndarray:
-    """Each subject's estimates, averaged over their sessions."""
-    flat = np.repeat(truth.reshape(-1, truth.shape[-1]), sessions, axis=0)
-    values = np.empty((len(flat) // sessions, len(rival.space.free)))
-    seeds, doing = (
-        (rival.fitting.seed, experiment.trials),
-        f"Simulating {experiment.trials:,} trials",
-    )
-    done = refits(
-        experiment,
-        rival.space.model_map,
-        flat,
-        np.arange(len(flat)),
-        [rival],
-        seeds,
-        doing,
-        sessions,
-    )
-    for batch, (found,) in done:
-        subject = batch // sessions
-        values[subject[::sessions]] = pd.DataFrame(found.estimates.values).groupby(subject).mean()
-    return values.reshape(*truth.shape[:-1], -1)
+    def separate(self, experiment: InTask, truth: Truth, sizes: list[int], test: str) -> Tests:
+        """A subject's estimates are averaged over their sessions."""
+        rival, flat = self.rival, truth.reshape(-1, truth.shape[-1])
+        values = np.empty((len(flat), len(rival.space.free)))
+        seeds, doing = (
+            (rival.fitting.seed, experiment.trials),
+            f"Simulating {experiment.trials:,} trials",
+        )
+        for batch, (found,) in refits(
+            experiment, rival.space.model_map, flat, np.arange(len(flat)), [rival], seeds, doing
+        ):
+            values[batch] = found.estimates.values
+        means = pd.DataFrame(values).groupby(np.arange(len(flat)) // truth.shape[3]).mean()
+        values, pairs = means.to_numpy().reshape(*truth.shape[:3], -1), []
+        for name in self.effect:
+            own = values[..., [rival.space.free.index(x) for x in rival.space.parameters[name]]]
+            if name in self.conditions:
+                pairs.append(
+                    [own[:, 0, :, x] for x in self.conditions[name].variables[0].changes()[0][:2]]
+                )
+            else:
+                pairs.append([own[:, side].mean(axis=-1) for side in (0, 1)])
+        first, second = np.moveaxis(np.array(pairs), 0, 2)
+        each = (
+            contrast(first[..., :n], second[..., :n], self.design == "within", test) for n in sizes
+        )
+        return np.array([np.stack([x.difference, x.p], axis=-1) for x in each])
+
+    def pooled(
+        self, experiment: InTask, truth: Truth, sizes: list[int], constraints: Constraints
+    ) -> Tests:
+        fitting, model_map = self.rival.fitting, self.rival.space.model_map
+        test, flat = self._test(experiment, constraints), truth.reshape(-1, truth.shape[-1])
+        side, subject, session = np.indices(truth.shape[1:4]).reshape(3, -1)
+        labels = pd.DataFrame({"subject": subject + side * (self.design == "between") * sizes[-1]})
+        labels = labels.assign(**{SIDE: side}, session=session)
+        tests = np.empty((len(sizes), len(truth), len(self.effect), 2))
+        with progress(len(truth), f"Studies of {experiment.trials:,} trials", fitting.quiet) as bar:
+            for batch in batches(experiment, len(flat), len(labels)):
+                seed = seed_of(fitting.seed, experiment.trials, 0)
+                simulated = experiment.simulate(
+                    model_map, flat[batch], batch, fitting, seed, int(batch[0])
+                )
+                trials = experiment.as_read_by(test.model, simulated, batch)
+                for start in range(0, len(batch), len(labels)):
+                    for i, size in enumerate(sizes):
+                        units = np.flatnonzero(subject < size)
+                        tests[i, batch[start] // len(labels)] = test(
+                            trials.take(start + units), labels.iloc[units].reset_index(drop=True)
+                        )
+                    bar.update()
+        return tests
+
+    def _test(self, experiment: InTask, constraints: Constraints) -> PooledTest:
+        model, space, fitting = self.rival
+        settings, summary = settings_of(model), experiment.summary(np.arange(1))
+        if not self.conditions:
+            own = {x.parameter: x.terms[1:] for x in settings.modulations}
+            formulas = tuple(Formula(x, "", ((SIDE,), *own.get(x, ()))) for x in space.parameters)
+            model = derive(
+                model, dataclasses.replace(settings, formulas=formulas), space.model_map.design
+            )
+            space = space_for_refits(
+                ParameterMap(model, space.model_map.design), constraints, summary
+            )
+        for added in with_terms_added(space) if self.conditions else ():
+            changed = dataclasses.replace(
+                settings, formulas=tuple(added), modulations=(), served=()
+            )
+            larger, model_map = bound_to(experiment, derive(model, changed), "", constraints)
+            if is_affordable(own_space := space_for_refits(model_map, constraints, summary), space):
+                model, space = larger, own_space
+                break
+        return PooledTest(
+            model, space, list(self.effect), dataclasses.replace(fitting.pooled(), threads=1)
+        )
 
 
 def _share(detected: np.ndarray) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from scipy import special
 from rlmaps.analysis import candidates
 from rlmaps.analysis.crossvalidation import held_out_folds
 from rlmaps.analysis.selection import totals_by_model
+from rlmaps.analysis.verdicts import CLEAR
 from rlmaps.engine.batches import loglik_by_name
 from rlmaps.errors import DataError, RlmapsError, listing
 from rlmaps.inference.nuts.diagnostics import leave_one_out
@@ -152,14 +153,17 @@ def _totals(subjects: pd.DataFrame) -> pd.DataFrame:
     at = table.columns.get_loc("best_for")
     table.insert(at, "diff_se", behind.std().to_numpy() * np.sqrt(len(elpd)))
     table.insert(at, "elpd_diff", behind.sum().to_numpy())
-    return table
+    best = table["elpd"].idxmax()
+    is_clear = -table["elpd_diff"].drop(best) > np.maximum(CLEAR, 2 * table["diff_se"].drop(best))
+    return table.assign(verdict=np.where((table.index == best) & is_clear.all(), "wins", ""))
 
 
 def _verdict(table: pd.DataFrame, over: str | None) -> str:
     best, second = (row for _, row in table.nlargest(2, "elpd").iterrows())
     lines = [
         f"{best['model']} predicts best, ahead of {second['model']} by {-second['elpd_diff']:.1f} "
-        f"± {second['diff_se']:.1f} in log density.",
+        f"± {second['diff_se']:.1f} in log density: "
+        + ("it wins." if best["verdict"] else "too little to name a winner."),
         _LEFT_OUT[over],
     ]
     for _, row in table.iterrows():

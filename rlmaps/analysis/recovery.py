@@ -12,7 +12,7 @@ import pandas as pd
 from rlmaps.analysis import candidates
 from rlmaps.analysis.candidates import Models
 from rlmaps.analysis.latents import coefficients_for
-from rlmaps.analysis.refitting import Rival, refits
+from rlmaps.analysis.refitting import Rival, refits, space_for_refits
 from rlmaps.core.model import Model, as_role, responses_of
 from rlmaps.data.dataset import Data, Dataset, laid_out
 from rlmaps.data.options import ReadOptions
@@ -78,7 +78,7 @@ def recover(
 
     Args:
         source: a task, for parameters from their typical ranges; or data, for the subjects' own
-            trials and fitted parameters.
+            trials, and parameters from the population that is fitted to them.
         datasets: how many to simulate from each model.
         subjects: for `method="nuts"`, how many data sets make up a study with one hierarchy.
         trials, settings: of the task.
@@ -128,7 +128,7 @@ def recover(
             coefficients_for(p, parameters, dataclasses.replace(own, cohort=None))[0]
             for p, own in zip(problems, methods, strict=True)
         ]
-        generators = from_fits(problems, fitted, experiment, datasets, fitting)
+        generators = from_fits(problems, fitted, experiment, datasets, fitting, parameters is None)
         origin = {"data": dataset.path, "simulate_in": simulate_in, **options}
     origin |= {"settings": settings, "parameters": origin_of(parameters)}
     result = run_recovery(generators, experiment, origin)
@@ -185,7 +185,16 @@ def _in_task(
             table = read_parameters(table_in(parameters, model), drawn)
             truth = table.coefficients[_in_turn(np.flatnonzero(table.complete), count)]
         generators.append(
-            Generator(name, model, Space(model_map, cast(Constraints, share)), own, truth, units)
+            Generator(
+                name,
+                model,
+                space_for_refits(
+                    model_map, cast(Constraints, share), experiment.summary(units[:1])
+                ),
+                own,
+                truth,
+                units,
+            )
         )
     return generators
 
@@ -203,14 +212,29 @@ def from_fits(
     experiment: Experiment,
     count: int,
     fitting: Method,
+    from_population: bool = True,
 ) -> list[Generator]:
+    """Estimates spread more widely than true values, which would flatter their recovery. So those
+    are drawn from the population, unless they were given."""
     units, generators = _in_turn(candidates.shared_units(problems, fitted), count), []
     for problem, truth, own in zip(
         problems, fitted, candidates.methods_for(problems, fitting), strict=True
     ):
         space = Space(model_map_on(experiment, problem), problem.constraints, keep_given=True)
-        generators.append(Generator(problem.name, problem.model, space, own, truth[units], units))
+        true = (
+            _of_population(problem, own, units) if from_population and space.free else truth[units]
+        )
+        generators.append(Generator(problem.name, problem.model, space, own, true, units))
     return generators
+
+
+def _of_population(problem: Problem, fitting: Method, units: Units) -> Coefficients:
+    from rlmaps.inference.empirical.estimates import drawn_from, fitted_population
+
+    space, trials = problem.space, problem.trials
+    rounds = fitted_population(space, trials, fitting.pooled(), problem.dataset.table)
+    random = np.random.default_rng(fitting.seed)
+    return space.coefficients(drawn_from(rounds, np.searchsorted(trials.usable, units), random))
 
 
 def run_recovery(

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlmaps.core.model import Model
+from rlmaps.core.parameters import Summary
 from rlmaps.core.parts import prepares
 from rlmaps.data.trials import Units
 from rlmaps.engine.batches import Coefficients
 from rlmaps.inference.estimates import Estimates, Method
 from rlmaps.inference.methods import ON_DEVICE, POOLING, estimate
 from rlmaps.parameters.parameter_map import ParameterMap
-from rlmaps.parameters.space import Space
+from rlmaps.parameters.space import Constraints, Space
 from rlmaps.runtime import hardware
 from rlmaps.runtime.chunks import jobs_at_once, progress, run_jobs
 from rlmaps.simulation.experiments import Experiment, InTask, batches, seed_of
@@ -32,6 +33,27 @@ class Rival(NamedTuple):
 class Refit(NamedTuple):
     estimates: Estimates
     n_scored: Units
+
+
+def space_for_refits(model_map: ParameterMap, constraints: Constraints, summary: Summary) -> Space:
+    """The range that subjects are drawn from widens the model's own bounds, and never narrows them.
+
+    Fits that knew that range would do better than those of real data can.
+    """
+    stated, space = (
+        Space(model_map, constraints).bounds,
+        Space(model_map, {**constraints, "bounds": None}),
+    )
+    ranges = space.ranges(summary, 1)
+    lows, highs = (
+        dict(zip(space.free, (x * ranges.scale)[0], strict=True)) for x in (ranges.low, ranges.high)
+    )
+    wider = {
+        name: (min(low, lows[name]), max(high, highs[name]))
+        for name, (low, high) in stated.items()
+        if low < lows[name] or high > highs[name]
+    }
+    return Space(model_map, {**constraints, "bounds": wider})
 
 
 def refits(

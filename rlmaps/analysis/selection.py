@@ -72,12 +72,16 @@ def _exceedance(counts: PerModel) -> PerModel:
 
 
 def totals_by_model(
-    subjects: pd.DataFrame, column: str, factor: float = 1.0
+    subjects: pd.DataFrame, column: str, factor: float = 1.0, counted: pd.Series | None = None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Sums over subjects with the selection among models, and the log evidence it rests on."""
+    """Sums over subjects with the selection among models, and the log evidence it rests on.
+
+    Only the `counted` rows have any evidence.
+    """
     groups = subjects.drop(columns="subject").groupby("model", sort=False)
-    logs = pd.DataFrame({name: factor * rows[column].to_numpy() for name, rows in groups})
+    some = (subjects if counted is None else subjects[counted]).groupby("model", sort=False)
+    logs = pd.DataFrame({name: factor * rows[column].to_numpy() for name, rows in some})
     table = groups.sum().reset_index()
-    table.insert(1, "subjects", len(logs))
+    table.insert(1, "subjects", len(subjects) // len(table))
     table["best_for"] = np.bincount(logs.to_numpy().argmax(axis=1), minlength=len(table))
     return table.merge(select_models(logs), on="model"), logs

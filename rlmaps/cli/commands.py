@@ -10,7 +10,7 @@ ARGUMENTS = {
     "TASK": "a name, a schedule table, or my_file.py:MyTask",
     "SOURCE": "a task; or data, for the subjects' own trials and fitted parameters",
     "FITS": "a table that `rlmaps fit` wrote",
-    "FACTOR": "the column of groups or conditions",
+    "FACTOR": "the column of groups, conditions or scores",
     "TRIALS": "a table with one row for each pattern, such as `latents` writes",
     "PATTERNS": "an .npz file of arrays by region, or images as in 'betas/{subject}.nii.gz'",
     "PAPER": "ballard2019, costa2023 or song2025",
@@ -112,9 +112,9 @@ COMMANDS = {
         ),
     ),
     "groups": Command(
-        "test fitted parameters for differences between groups or conditions",
+        "test fitted parameters against groups, conditions or a score",
         ("FITS", "FACTOR"),
-        (o.OUT, o.FACTOR_DATA, o.TEST, *o.INTERVALS),
+        (o.OUT, o.FACTOR_DATA, o.COVARIATES, o.ADJUST, o.TEST, *o.INTERVALS),
     ),
     "intervals": Command(
         "give profile-likelihood or bootstrap intervals",

@@ -196,7 +196,8 @@ ON_OWN_TRIALS = (
     SET,
 )
 COMPARING = (
-    Option("evidence", "evidence", "bic|aic|laplace|cv", "what pep rests on; bic by default"),
+    Option("evidence", "evidence", "ibic|aic|bic|laplace|cv", "what the verdict rests on"),
+    Option("hold-out", "hold_out", "EXPR", "trials that are scored, and never fitted", "list"),
     Option("cross-validate", "cross_validate", "sessions|subjects", "what to hold out"),
     Option(
         "model", "model", "FILE.py:NAME", "your own model, for a posterior that it made", "list"
@@ -212,18 +213,27 @@ SIMULATIONS = Option(
     "simulations", "simulations", "N", "simulations of the experiment", convert=int
 )
 STATISTIC = Option("statistic", "statistics", "FILE.py:NAME", "a statistic of your own", "list")
-TEST = Option("test", "test", "t|rank", "the test of a difference; t by default")
+TEST = Option("test", "test", "pooled|trimmed|t|rank", "the test; pooled if there are trials")
 INTERVALS = (
     Option("only", "only", "P", "only these parameters", "list"),
     Option("level", "level", "SHARE", "the level of intervals; 0.95 by default", convert=float),
 )
 KIND = Option("kind", "kind", "profile|bootstrap", "the kind of interval; profile by default")
+RELIABILITY = Option(
+    "reliability",
+    "reliability",
+    "SHARE",
+    "of true values across sessions or conditions; 0.7 by default",
+    convert=float,
+)
+ADJUST = Option("adjust", "adjust", "COLUMN", "a covariate to adjust for", "grid")
 PLANNING = (
     Option("effect", "effect", "P=SIZE", "the difference between groups", "dict", float),
     Option("subjects", "subjects", "N,N,...", "subjects in each group", "grid", int),
     Option("trials", "trials", "T,T,...", "trials in each session", "grid", int),
     Option("sessions", "sessions", "N", "sessions for each subject and condition", convert=int),
     Option("design", "design", "between|within", "two groups, or two conditions for everyone"),
+    RELIABILITY,
     Option("studies", "studies", "N", "studies to simulate; 200 by default", convert=int),
     Option("alpha", "alpha", "P", "the level of the test; 0.05 by default", convert=float),
 )
@@ -256,7 +266,8 @@ SIMILARITY = (
     Option("epoch", "epoch", "", "add the first signal's change over a run", convert=_truth),
     Option("mixed", "mixed", "", "add the mixed-model version", convert=_truth),
 )
-FACTOR_DATA = Option("data", "data", "FILE", "a table with the subjects and the factor")
+FACTOR_DATA = Option("data", "data", "FILE", "the trials, or a table of subjects with the factor")
+COVARIATES = next(x for x in READING if x.flag == "covariates")
 PAPER_DATA = Option("data", "data", "PATH", "real data; without them, subjects are simulated")
 
 

@@ -32,6 +32,11 @@ class Method:
     cohort: int | None = None
     level: float = 0.95
 
+    def pooled(self) -> "Method":
+        """Empirical Bayes, with the settings that it shares. A prior for `map` is each unit's."""
+        priors = self.priors if self.method in ("em", "nuts") else None
+        return dataclasses.replace(self, method="em", priors=priors)
+
 
 @dataclasses.dataclass
 class Estimates:

@@ -1,9 +1,12 @@
 """The ways to fit, by name."""
 
+import dataclasses
+
 from rlmaps.data.resident import Fittable
 from rlmaps.data.table import Table
 from rlmaps.data.trials import Trials
 from rlmaps.errors import RlmapsError, unknown
+from rlmaps.inference.copies import with_copies_in_order
 from rlmaps.inference.estimates import Estimates, Method
 from rlmaps.inference.optimise.driver import plan, run
 from rlmaps.inference.optimise.least_squares import least_squares
@@ -32,8 +35,17 @@ def estimate(
         raise RlmapsError(f"{name} uses no priors. Add --method map.")
     if fitting.correlations and fitting.method not in POOLING:
         raise RlmapsError("Correlations are of a population. Add --method em.")
+    if fitting.method in POOLING and not space.free:
+        found = estimate(
+            space,
+            trials,
+            dataclasses.replace(fitting, method="mle", priors=None, correlations=False),
+        )
+        return dataclasses.replace(
+            found, extra={"log_evidence": found.loglik, "ibic": -2 * found.loglik}
+        )
     if fitting.method in ON_DEVICE:
-        return run(space, plan(space, trials, fitting), fitting)
+        return with_copies_in_order(space, run(space, plan(space, trials, fitting), fitting))
     assert isinstance(trials, Trials)
     if fitting.method == "em":
         from rlmaps.inference.empirical.estimates import empirical_bayes

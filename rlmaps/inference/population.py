@@ -105,6 +105,12 @@ class Population:
         keys = [0 if self.structure.correlations else self.owners[j] for j in self.random]
         return [[k for k, x in enumerate(keys) if x == key] for key in dict.fromkeys(keys)]
 
+    @property
+    def size(self) -> int:
+        """How many numbers describe it: effects, variances and covariances."""
+        between = sum(len(x) * (len(x) + 1) // 2 for x in self.blocks)
+        return len(self.owners) + between + len(self.parameters) * self.has_units
+
     def effects_of(self, name: str) -> list[int]:
         """A parameter's intercept, and then its formula's effects."""
         return [j for j, p in enumerate(self.owners) if self.parameters[p] == name]

@@ -129,14 +129,18 @@ class Modulation:
             return self._interpolated(values, list(basis.T), np)
 
         found = {self.parameter: at(self._mean_basis(trials))}
-        for words, corners in self._contrasts():
-            name = "_".join([self.parameter, "effect", *words])
+        for name, _, corners in self._contrasts():
             found[name] = sum(weight * at(self._basis_at(x)) for weight, x in corners)
         return found
 
-    def _contrasts(self) -> Iterator[tuple[list[str], list[tuple[float, dict[str, Any]]]]]:
+    @property
+    def effects(self) -> dict[str, tuple[Term, str]]:
+        """The term and the label of each of a unit's own effects, by its name."""
+        return {name: labelled for name, labelled, _ in self._contrasts()}
+
+    def _contrasts(self) -> Iterator[tuple[str, tuple[Term, str], list[tuple[float, Any]]]]:
         for term in filter(None, self.terms):
-            own = [x for x in self.variables if x.column in term]
+            own = [x for name in term for x in self.variables if x.column == name]
             for changes in itertools.product(*(x.changes() for x in own)):
                 pairs = list(zip(own, changes, strict=True))
                 size = math.prod(change[2] for change in changes)
@@ -150,7 +154,9 @@ class Modulation:
                     )
                     for ends in itertools.product((0, 1), repeat=len(own))
                 ]
-                yield [x.word(None if x.is_numeric else to) for x, (_, to, _) in pairs], corners
+                words = (x.word(None if x.is_numeric else to) for x, (_, to, _) in pairs)
+                label = " × ".join(x.label(to) for x, (_, to, _) in pairs)
+                yield "_".join([self.parameter, "effect", *words]), (term, label), corners
 
     def _basis_at(self, places: Mapping[str, int]) -> Float[np.ndarray, " column"]:
         """With the other columns averaged over their levels."""

@@ -146,18 +146,18 @@ class Regression:
         own = firsts[np.unique(subject, return_index=True)[1]]
         return bool((firsts != own[subject]).any()) or varies(coded, self._trials)
 
-    def contrasts(self) -> list[Contrast]:
-        """Of the terms that were asked for, with the other columns at their means."""
+    def contrasts(self, held: Mapping[str, float] | None = None) -> list[Contrast]:
+        """Of the terms that were asked for, with the other columns `held` or at their means."""
         found = []
         for term in self.asked:
             corners = list(itertools.product((0, 1), repeat=len(term)))
             signs = np.array([(-1.0) ** ends.count(0) for ends in corners])
-            for moves in itertools.product(*map(self._moves, term)):
+            for moves in itertools.product(*map(self.moves, term)):
                 names, labels, ends, sizes = zip(*moves, strict=True)
                 at = (
                     {x: pair[i] for x, pair, i in zip(term, ends, c, strict=True)} for c in corners
                 )
-                rows = np.array([self.mean_row(places) for places in at])
+                rows = np.array([self.mean_row({**(held or {}), **places}) for places in at])
                 name, label = " × ".join(names), " × ".join(labels)
                 weights = signs / math.prod(sizes)
                 found.append(Contrast(name, label, term, weights, rows, self.unit_of(term)))
@@ -167,7 +167,7 @@ class Regression:
         held = {name: np.full(len(self._weights), x) for name, x in places.items()}
         return self._weights @ self.rows(self._cells | held)
 
-    def _moves(self, name: str) -> list[tuple[str, str, tuple[float, float], float]]:
+    def moves(self, name: str) -> list[tuple[str, str, tuple[float, float], float]]:
         """Changes in a column: their names, from what code to what, and by how much."""
         variable = self.columns[name].variable
         if variable.is_continuous:
@@ -177,7 +177,7 @@ class Regression:
         return [
             (name, name, (a, b), size)
             if variable.is_numeric
-            else (f"{name}: {levels[b]} - {levels[a]}", f"{name}: {levels[b]}", (a, b), size)
+            else (f"{name}: {levels[b]} - {levels[a]}", variable.label(b), (a, b), size)
             for a, b, size in variable.changes()
         ]
 

@@ -97,6 +97,10 @@ class Variable:
             words = [f"{x}_{i + 1}" for i, x in enumerate(words)]
         return _plain(self.column) + ("" if place is None else f"_{words[place]}")
 
+    def label(self, place: int) -> str:
+        """Of the effect that goes to a level."""
+        return self.column if self.is_numeric else f"{self.column}: {self.levels[place]}"
+
     def changes(self) -> list[tuple[int, int, float]]:
         """From which level to which an effect goes, and over how many units."""
         if self.is_numeric:

@@ -7,6 +7,8 @@ from matplotlib.figure import Figure
 from rlmaps.plots.style import colour, panels
 from rlmaps.results.figures import styled
 
+_MEASURES = {"elpd": (-2, "−2 × log density"), "ibic": (1, "integrated BIC"), "aic": (1, "AIC")}
+
 
 @styled
 def parameter_figure(table: pd.DataFrame, names: list[str], title: str) -> Figure:
@@ -26,10 +28,9 @@ def comparison_figure(table: pd.DataFrame, subjects: pd.DataFrame, title: str = 
     figure, (bars, dots) = panels(2, 2, size, title, left=margin, top=0.1)
     bars.barh(range(len(models)), table["pep"], color=[colour(i) for i in range(len(models))])
     bars.set(xlabel="protected exceedance probability", xlim=(0, 1))
-    measure, words = ("bic", "BIC") if "bic" in subjects else ("elpd", "−2 × log density")
-    bic = subjects.pivot(index="subject", columns="model", values=measure)[models] * (
-        1 if "bic" in subjects else -2
-    )
+    measure = next(name for name in _MEASURES if name in subjects)
+    factor, words = _MEASURES[measure]
+    bic = factor * subjects.pivot(index="subject", columns="model", values=measure)[models]
     behind = bic.sub(bic.min(axis=1), axis=0).iloc[:: max(len(bic) // 300, 1)]
     jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(behind))
     for i, model in enumerate(models):

@@ -9,25 +9,30 @@ import pandas as pd
 from jaxtyping import Float
 from scipy import special
 
-from rlmaps.data.table import Table
-from rlmaps.data.trials import Trials
+from rlmaps.data.table import Rows, Table
+from rlmaps.data.trials import Trials, Units
 from rlmaps.errors import DataError, listing
 from rlmaps.inference.bayes_factors import bayes_factors, freedom
-from rlmaps.inference.empirical.mixed import Solved, Spreads
+from rlmaps.inference.empirical.mixed import Solved, Spreads, power
 from rlmaps.inference.empirical.rounds import EFFECT_SD, Rounds
 from rlmaps.inference.estimates import Estimates, Method
 from rlmaps.inference.population import Population, Structure
-from rlmaps.parameters.space import Space
+from rlmaps.parameters.space import PerUnit, Space
 
 # With fewer subjects, leaving one out says too little, and errors come from the model.
-_FEWEST_FOR_JACKKNIFE = 3
+FEWEST_FOR_JACKKNIFE = 3
 
 
-def fitted_population(space: Space, trials: Trials, fitting: Method, table: Table | None) -> Rounds:
-    if not len(trials.usable):
+def fitted_population(
+    space: Space, trials: Trials, fitting: Method, table: Table | None, scored: Rows | None = None
+) -> Rounds:
+    """Of the usable units. If only some steps are `scored`, a unit may have none."""
+    if not len(usable := trials.usable):
         raise DataError(f"No subject can be fitted: {listing(set(trials.refusals.values()))}.")
     structure = Structure(correlations=fitting.correlations, priors=fitting.priors)
-    return Rounds(Population(space, trials.take(trials.usable), table, structure), fitting)
+    population = Population(space, trials.take(usable), table, structure)
+    fitted = None if scored is None else trials.with_columns(scored=scored).take(usable)
+    return Rounds(population, fitting, fitted)
 
 
 def empirical_bayes(
@@ -45,18 +50,22 @@ def _of_units(rounds: Rounds) -> Estimates:
     slopes = np.stack([link.slope(modes[:, i], np) for i, link in links], axis=-1)
     covariance = rounds.solved.covariances(True) * slopes[:, None] * slopes[..., None]
     converged = rounds.has_settled & rounds.is_settled
-    estimated = len(population.owners) + len(population.parameters) * population.has_units
-    estimated += sum(len(x) * (len(x) + 1) // 2 for x in population.blocks)
-    penalty = estimated * np.log(population.trials.n_scored.sum()) / len(modes)
+    evidence = rounds.solved.log_evidence() + rounds.corrections
     return Estimates(
         population.values(modes),
         np.sqrt(np.diagonal(covariance, axis1=1, axis2=2)),
         rounds.loglik,
         converged,
         np.where(converged, "", "did not converge").astype(object),
-        {"log_evidence": rounds.log_evidence, "ibic": penalty - 2 * rounds.log_evidence},
+        evidence_columns(evidence, population.size, population.trials),
         covariance,
     )
+
+
+def evidence_columns(evidence: np.ndarray, size: int, trials: Trials) -> dict[str, np.ndarray]:
+    """With each unit's share of the integrated BIC, for a population of that `size`."""
+    penalty = size * np.log(trials.n_scored.sum()) / len(evidence)
+    return {"log_evidence": evidence, "ibic": penalty - 2 * evidence}
 
 
 def _summary(rounds: Rounds) -> pd.DataFrame:
@@ -103,7 +112,7 @@ def _of_log_variances(solved: Solved) -> Float[np.ndarray, "variance variance"]:
 
 def covariance_of_effects(rounds: Rounds) -> Float[np.ndarray, "effect effect"]:
     """From leaving out one subject at a time, which does not assume that subjects are normal."""
-    if len(rounds.population.subjects) < _FEWEST_FOR_JACKKNIFE:
+    if len(rounds.population.subjects) < FEWEST_FOR_JACKKNIFE:
         return rounds.solved.covariance
     others = rounds.solved.without_each()
     centred = others - others.mean(axis=0)
@@ -117,7 +126,7 @@ def tested(
     effects, step = rounds.solved.effects, 1e-5 * np.eye(len(rounds.solved.effects))
     slope = (function(effects + step) - function(effects - step)) / 2e-5
     effect, se = float(function(effects)), np.sqrt(slope @ covariance_of_effects(rounds) @ slope)
-    df = freedom(rounds.population, name, _FEWEST_FOR_JACKKNIFE)
+    df = freedom(rounds.population, name, FEWEST_FOR_JACKKNIFE)
     half, p = special.stdtrit(df, (1 + level) / 2) * se, 2 * special.stdtr(df, -abs(effect / se))
     return {"effect": effect, "se": se, "low": effect - half, "high": effect + half, "p": p}
 
@@ -125,7 +134,7 @@ def tested(
 def effects_of(rounds: Rounds) -> pd.DataFrame:
     population, covariance, rows = rounds.population, covariance_of_effects(rounds), []
     for name, contrasts in population.contrasts.items():
-        df = freedom(population, name, _FEWEST_FOR_JACKKNIFE)
+        df = freedom(population, name, FEWEST_FOR_JACKKNIFE)
         for contrast in contrasts:
             test = tested(rounds, name, functools.partial(population.effect, name, contrast))
             linked = population.linked(name, contrast)
@@ -134,3 +143,13 @@ def effects_of(rounds: Rounds) -> pd.DataFrame:
             factors = bayes_factors(mean, variance, df, 0, EFFECT_SD**2)
             rows.append({"parameter": name, "contrast": contrast.name} | test | factors)
     return pd.DataFrame(rows)
+
+
+def drawn_from(rounds: Rounds, units: Units, random: np.random.Generator) -> PerUnit:
+    """New subjects in the places of these units. Here a spread that the data do not show is 0."""
+    solved = rounds.solved.improved(100, shuns_zero=1e-4)
+    (x, z, w), (between, within) = solved.mixed.designs, solved.spreads
+    departures = random.normal(size=(len(units), len(between))) @ power(between, 0.5)
+    own = random.normal(size=(len(units), len(within))) * np.sqrt(within)
+    linked = x[units] @ solved.effects + np.matvec(z[units], departures) + own @ w.T
+    return rounds.population.values(linked)

@@ -16,6 +16,7 @@ from rlmaps.parameters.space import PerUnit
 
 Matrices = Float[np.ndarray, "unit free free"]
 Square = Float[np.ndarray, "row row"]
+PerSubject = Float[np.ndarray, " subject"]
 
 
 class Sites(NamedTuple):
@@ -24,7 +25,7 @@ class Sites(NamedTuple):
     precision: Matrices
     shift: PerUnit
 
-    def at(self, points: Float[np.ndarray, "*draw unit free"]) -> Float[np.ndarray, "*draw unit"]:
+    def at(self, points: PerUnit) -> Float[np.ndarray, " unit"]:
         return np.vecdot(points, self.shift - 0.5 * np.matvec(self.precision, points))
 
 
@@ -66,10 +67,16 @@ class Mixed:
 
 
 class Solved:
-    """The posterior of all effects and departures, given the sites and the spreads."""
+    """The posterior of all effects and departures, given the sites and the spreads.
 
-    def __init__(self, mixed: Mixed, sites: Sites, spreads: Spreads) -> None:
+    `weights` say how far each subject belongs to this population.
+    """
+
+    def __init__(
+        self, mixed: Mixed, sites: Sites, spreads: Spreads, weights: PerSubject | None = None
+    ) -> None:
         self.mixed, self.sites, self.spreads = mixed, sites, spreads
+        self.weights = np.ones(len(mixed.population.subjects)) if weights is None else weights
         (x, z, w), total, subject = mixed.designs, mixed.by_subject, mixed.population.subject
         # With each unit's own departures integrated out.
         self._own = (w * spreads.within) @ w.T
@@ -88,8 +95,8 @@ class Solved:
         self._taken = self._remaining @ self._cross
         self.left = total(x.mT @ px) - self._cross.mT @ self._taken
         self.right = total(np.vecmat(shift, x)) - np.vecmat(pull, self._taken)
-        self._left = self.left.sum(axis=0) + np.diag(mixed.prior.sd**-2)
-        self._right = self.right.sum(axis=0) + mixed.prior.mean / mixed.prior.sd**2
+        self._left = np.tensordot(self.weights, self.left, 1) + np.diag(mixed.prior.sd**-2)
+        self._right = self.weights @ self.right + mixed.prior.mean / mixed.prior.sd**2
         self.covariance = np.linalg.inv(self._left)
         self.effects = self.covariance @ self._right
         self._pull = pull - self._cross @ self.effects
@@ -130,19 +137,32 @@ class Solved:
         force = self._pull - np.matvec(informed @ self._remaining, self._pull)
         leaning = self._cross - informed @ self._taken
         expected = informed - informed @ self._remaining @ informed
-        expected = (expected - leaning @ self.covariance @ leaning.mT).sum(axis=0)
+        expected = np.tensordot(self.weights, expected - leaning @ self.covariance @ leaning.mT, 1)
+        seen = (force.T * self.weights) @ force
         if not self.mixed.population.has_units:
-            return force.T @ force, expected, np.zeros(w.shape[1]), np.zeros(w.shape[1])
-        precision, shift = self._reduced
+            return seen, expected, np.zeros(w.shape[1]), np.zeros(w.shape[1])
+        (precision, shift), weights = self._reduced, self.weights[self.mixed.population.subject]
         own_force, pw = (shift - np.matvec(precision, self.expected)) @ w, precision @ w
-        own_expected = ((w - self._of_expected(True) @ pw) * pw).sum(axis=(0, 1))
-        return force.T @ force, expected, (own_force**2).sum(axis=0), own_expected
+        own_expected = ((w - self._of_expected(True) @ pw) * pw).sum(axis=1)
+        return seen, expected, weights @ own_force**2, weights @ own_expected
 
-    def better_spreads(self) -> Spreads:
+    def improved(self, times: int, shuns_zero: float = 1.0) -> "Solved":
+        """With better spreads. No variance more than doubles, as sites hold only where they are."""
+        solved, old = self, self.spreads
+        root, inverse = power(old.between, 0.5), power(old.between, -0.5, 1e-12)
+        for _ in range(times):
+            between, within = solved._better_spreads(shuns_zero)
+            excess = root @ power(inverse @ between @ inverse - 2 * np.eye(len(root)), 1) @ root
+            spreads = Spreads(between - excess, np.minimum(within, 2 * old.within))
+            solved = Solved(self.mixed, self.sites, spreads, self.weights)
+        return solved
+
+    def _better_spreads(self, shuns_zero: float) -> Spreads:
         """A step toward the mode of the spreads' logarithms, under half-normal priors.
 
         That mode is never 0, so a few subjects are not all given the same value (Chung et al.
-        2013). The step is twice that of Zhou et al.'s (2019) MM algorithm, as in MacKay's update.
+        2013). Unless it `shuns_zero`, it is the mode of the spreads themselves. The step is twice
+        that of Zhou et al.'s (2019) MM algorithm, as in MacKay's update.
         """
         seen, expected, own_seen, own_expected = self._balance()
         between, within = np.zeros_like(expected), self.spreads.within
@@ -151,10 +171,14 @@ class Solved:
             old = self.spreads.between[at]
             root = power(expected[at] + np.eye(len(block)) / SPREAD**2, 0.5)
             inverse = np.linalg.inv(root)
-            half = inverse @ power(root @ (old @ seen[at] @ old + old) @ root, 0.5) @ inverse
+            half = (
+                inverse
+                @ power(root @ (old @ seen[at] @ old + shuns_zero * old) @ root, 0.5)
+                @ inverse
+            )
             between[at] = half @ np.linalg.solve(old, half)
         if self.mixed.population.has_units:
-            within = (within * own_seen + 1) / (own_expected + SPREAD**-2)
+            within = (within * own_seen + shuns_zero) / (own_expected + SPREAD**-2)
         return Spreads((between + between.T) / 2, within)
 
     def slopes(self) -> Float[np.ndarray, " variance"]:

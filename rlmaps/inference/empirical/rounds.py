@@ -13,8 +13,9 @@ from scipy import special
 
 from rlmaps.data.trials import Trials
 from rlmaps.errors import unknown
+from rlmaps.inference.copies import order_of_copies
 from rlmaps.inference.empirical import moments
-from rlmaps.inference.empirical.likelihoods import Likelihoods
+from rlmaps.inference.empirical.likelihoods import Likelihoods, Points
 from rlmaps.inference.empirical.mixed import Mixed, Normal, Sites, Solved, power
 from rlmaps.inference.empirical.modes import Modes, first_modes, modes_from
 from rlmaps.inference.estimates import Method
@@ -29,7 +30,8 @@ _UNIT_SETTLED, _SETTLED = 0.1, 0.03
 # The log density by which another mode must win, for a unit to move there.
 _CLEAR = 1.0
 _SEARCHES = 3
-_POINTS_PER_COEFFICIENT = 32
+# For each coefficient. Larger models get more, while a round stays within so many steps.
+_POINTS, _STEPS = 32, 10_000_000
 
 
 class Rounds:
@@ -47,8 +49,12 @@ class Rounds:
         self.likelihoods = Likelihoods(population, trials or population.trials, threads)
         x, z, _ = self.mixed.designs
         modes = first_modes(self.likelihoods, x @ self.mixed.prior.mean, z @ z.mT, self._seed)
+        modes = _in_order(modes, population, self.likelihoods)
         self.is_finite = np.isfinite(modes.cost).any(axis=0)
-        self._reach, self._count = np.ones(len(x)), _POINTS_PER_COEFFICIENT * x.shape[1]
+        size, steps = x.shape[1], int(population.trials.starts[-1])
+        more = max(min(_STEPS // (_POINTS * size * steps), size - 1, 4), 1)
+        self._reach, self._count = np.ones(len(x)), more * _POINTS * size
+        self._cloud = moments.Cloud.of(len(x), self._count, size, self._seed)
         blank = Sites(np.zeros((*x.shape[:2], x.shape[1])), np.zeros(x.shape[:2]))
         self.solved = Solved(self.mixed, blank, self.mixed.usual_spreads())
         self._move(modes, self.is_finite)
@@ -71,41 +77,51 @@ class Rounds:
         self._solve(Sites(precision, shift), 4)
 
     def _solve(self, sites: Sites, times: int) -> None:
-        self.solved = Solved(self.mixed, sites, self.solved.spreads)
-        for _ in range(times):
-            self.solved = Solved(self.mixed, sites, self.solved.better_spreads())
+        self.solved = Solved(self.mixed, sites, self.solved.spreads).improved(times)
 
     def _settle(self, most: int) -> None:
         """Each site goes part of the way to its target, and less far each time its steps turn back.
 
-        So one that the noise of its points sends to and fro comes to rest in between.
+        So one that the noise of its points sends to and fro comes to rest in between. When the
+        population turns back, all do.
         """
-        last = np.zeros_like(self.solved.sites.shift)
+        last, drift = np.zeros_like(self.solved.sites.shift), _change(self.solved, self.solved)
         for _ in range(most):
             before = self.solved
-            (bend, pull), step = moments.update(self.likelihoods, before, self._count, self._seed)
+            (bend, pull), step = moments.update(self.likelihoods, before, self._cloud)
             self._reach *= np.where(np.vecdot(last, step) < -(_UNIT_SETTLED**2), 0.6, 1)
             (precision, shift), share = before.sites, self._reach[:, None]
             self._solve(Sites(precision + share[..., None] * bend, shift + share * pull), 3)
             self.has_settled, last = np.linalg.norm(share * step, axis=1) < _UNIT_SETTLED, step
-            self.is_settled = _change(before, self.solved) < _SETTLED
+            change = _change(before, self.solved)
+            self._reach *= 0.7 if change @ drift < -0.3 * drift @ drift else 1
+            self.is_settled, drift = np.abs(change).max() < _SETTLED, change
             if self.is_settled and self.has_settled.all():
                 return
 
-    def integrated(self, likelihoods: Likelihoods, count: int) -> Float[np.ndarray, " unit"]:
-        """The log of each unit's likelihood over its site, averaged over its Gaussian."""
+    def weighted_points(self, likelihoods: Likelihoods, count: int) -> tuple[Points, np.ndarray]:
+        """Around each unit's Gaussian, with log weights for the likelihood in place of its site."""
         means, root = self.solved.means, power(self.solved.covariances(False), 0.5)
-        root = root * moments.signs(means.shape, self._seed)
-        logs = moments.weighed(likelihoods, self.solved.sites, means, root, count, self._seed)
-        return special.logsumexp(logs, axis=0)
+        cloud = moments.Cloud.of(len(means), count, means.shape[1], self._seed)
+        return cloud.weighed(likelihoods, self.solved.sites, means, root)
 
     @functools.cached_property
-    def log_evidence(self) -> Float[np.ndarray, " unit"]:
-        """The Gaussians' evidence, corrected toward the likelihoods' by importance sampling."""
-        return self.solved.log_evidence() + self.integrated(self.likelihoods, 2 * self._count)
+    def corrections(self) -> Float[np.ndarray, " unit"]:
+        """What the likelihoods add to the log evidence of their sites, by importance sampling."""
+        logs = self.weighted_points(self.likelihoods, 2 * self._count)[1]
+        return np.where(self.is_finite, special.logsumexp(logs, axis=0), np.nan)
 
 
-def _change(before: Solved, after: Solved) -> float:
+def _in_order(modes: Modes, population: Population, likelihoods: Likelihoods) -> Modes:
+    """Copies of a part start in the same order in all units, and the population keeps them so."""
+    order = order_of_copies(population.space, modes.points)
+    if order is None:
+        return modes
+    points = np.take_along_axis(modes.points, order, axis=-1)
+    return Modes(points, likelihoods(points), modes.cost)
+
+
+def _change(before: Solved, after: Solved) -> np.ndarray:
     """Of the effects and the standard deviations, in the effects' standard errors."""
     random, errors = after.mixed.population.random, np.sqrt(np.diag(after.covariance))
     changes = (
@@ -115,7 +131,7 @@ def _change(before: Solved, after: Solved) -> float:
         np.subtract(*(np.sqrt(x.spreads.within) for x in (after, before)))
         / errors[: len(after.spreads.within)],
     )
-    return float(np.abs(np.concatenate(changes)).max())
+    return np.concatenate(changes)
 
 
 def _prior(population: Population) -> Normal:
