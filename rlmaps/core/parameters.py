@@ -15,13 +15,21 @@ from rlmaps.errors import ModelError
 
 Scalar = Float[Array, ""]
 Tree = TypeVar("Tree")
+FromRewards = Callable[[float, float], float]
+
+# For `Summary.largest`: the reward, measured from where `midway` has values start.
+REWARD_FROM_START = "reward - start"
+# It computes as 0 and outlasts pickling, yet can be told from a 0 that the user gave.
+_UNSTATED = -0.0
+# A share of the rewards' range. Whatever is nearer to 0 than this counts as 0.
+_NEAR = 0.2
 
 
 class Summary(Protocol):
     """What a parameter's unit may depend on, with one number for each subject."""
 
     def largest(self, role: str) -> Float[np.ndarray, " subject"]:
-        """The largest absolute value in a column, or 1 where that is 0."""
+        """The largest absolute value in a column, jackpots aside. It is never 0."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +48,7 @@ class Parameter:
     has_corners: bool = False
     has_plateaus: bool = False
     blur: float = 0.0
+    from_rewards: FromRewards | None = None
 
 
 def parameter(
@@ -56,6 +65,7 @@ def parameter(
     has_corners: bool = False,
     has_plateaus: bool = False,
     blur: float = 0.0,
+    from_rewards: FromRewards | None = None,
 ) -> Any:
     """Declare a field of a model as a parameter that lies between `low` and `high`.
 
@@ -75,10 +85,15 @@ def parameter(
             profile interval.
         blur: with plateaus, the standard deviation that a random start adds to its estimate. Fits
             cannot see that start, so it widens their interval and standard error.
+        from_rewards: in place of `fixed`, a function of the lowest and highest usual reward that
+            gives the value which it keeps. Without a table or a task, that is 0.
     """
+    if from_rewards and fixed is not None:
+        raise ModelError("A parameter takes either fixed= or from_rewards=.")
+    fixed, default = (0.0, _UNSTATED) if from_rewards else (fixed, fixed)
     details = search, prior, fixed, unit, entries, about, has_corners, has_plateaus, blur
-    declared = declaration(low, high, typical, *details)
-    return eqx.field(default=fixed, metadata={"parameter": declared})
+    declared = declaration(low, high, typical, *details, from_rewards)
+    return eqx.field(default=default, metadata={"parameter": declared})
 
 
 def declaration(
@@ -114,12 +129,22 @@ def typical_range(low: float, high: float) -> tuple[float, float]:
 
 def per_reward(summary: Summary) -> Float[np.ndarray, " subject"]:
     """The unit of a parameter that multiplies values, such as an inverse temperature."""
-    return 1 / summary.largest("reward")
+    return 1 / summary.largest(REWARD_FROM_START)
 
 
 def in_rewards(summary: Summary) -> Float[np.ndarray, " subject"]:
     """The unit of a parameter that is itself a value."""
     return summary.largest("reward")
+
+
+def midway(low: float, high: float) -> float:
+    """Where values start. Far below all rewards, the first choice would look best for long."""
+    return (low + high) / 2 if max(low, -high) > _NEAR * (high - low) else 0.0
+
+
+def both_ends(low: float, high: float) -> float:
+    """The sum of a reward and its opposite: 1 for rewards of 0 and 1, and 0 for -1 and 1."""
+    return low + high if abs(low + high) > _NEAR * (high - low) else 0.0
 
 
 class Redeclaring(eqx.Module):
@@ -177,10 +202,27 @@ def values_of(model: Any) -> dict[str, Any]:
     return {name: value for name, (_, _, value) in _named(model).items()}
 
 
+def following_rewards(model: Any) -> dict[str, FromRewards]:
+    """The rules of the parameters that are declared `from_rewards`, and have no value yet."""
+    return {
+        name: declared.from_rewards
+        for name, (_, declared, value) in _named(model).items()
+        if declared.from_rewards and isinstance(value, float) and str(value) == str(_UNSTATED)
+    }
+
+
 def with_values(model: Tree, values: Mapping[str, Any]) -> Tree:
     """A copy in which the named parameters have these values."""
     by_path = {path: values.get(name, old) for name, (path, _, old) in _named(model).items()}
     return _filled(model, (), by_path)
+
+
+def without_values(model: Tree) -> Tree:
+    """A copy in which every parameter is as it was declared."""
+    declared = declarations(model).items()
+    return with_values(
+        model, {name: _UNSTATED if x.from_rewards else x.fixed for name, x in declared}
+    )
 
 
 def _filled(node: Any, path: _Path, values: Mapping[_Path, Any]) -> Any:

@@ -25,6 +25,9 @@ MARKS = {
     "first": True,
     "terminal": True,
 }
+# Columns that options and defaults add. As for those of formulas, "~" keeps them apart from roles.
+OF_PARAMETER = "~="
+DEADLINE = "~~deadline"
 
 
 def features_of(stimulus: str) -> list[str]:

@@ -61,6 +61,10 @@ class Task(eqx.Module):
         """The size of a large reward, for drawing parameters whose unit depends on it."""
         return 1.0
 
+    def reward_range(self) -> tuple[float, float] | None:
+        """The lowest and highest usual reward. If None, it is found by choosing at random."""
+        return None
+
     def subjects(self) -> list[Any]:
         """The labels of its subjects, if each has a schedule of their own."""
         return []

@@ -8,9 +8,9 @@ from jaxtyping import PRNGKeyArray
 
 from rlmaps.core.checks import call, conform, is_float, method_name
 from rlmaps.core.model import Model, State, outcomes_of, responses_of
-from rlmaps.core.parameters import Scalar, values_of
+from rlmaps.core.parameters import Scalar, values_of, with_values
 from rlmaps.core.responses import Choice
-from rlmaps.core.steps import Design, Step
+from rlmaps.core.steps import DEADLINE, OF_PARAMETER, Design, Step
 from rlmaps.errors import ModelError, listing
 
 
@@ -41,11 +41,19 @@ def initial_state(model: Model, design: Design, key: PRNGKeyArray | None = None)
         raise ModelError(f"{name} must return arrays, or a tuple or dict of them.") from error
 
 
+def _with_columns(model: Model, step: Step) -> Model:
+    """With the values of those parameters that the step has a column for."""
+    names = (name for name in step.columns if name.startswith(OF_PARAMETER))
+    values = {name.removeprefix(OF_PARAMETER): step.columns[name] for name in names}
+    return with_values(model, values) if values else model
+
+
 def restart(model: Model, state: State, step: Step, key: PRNGKeyArray | None = None) -> State:
     """The state that the step begins with."""
-    if (starting := model._starting_at(step)) is not None:
+    own = _with_columns(model, step)
+    if (starting := own._starting_at(step)) is not None or own is not model:
         is_afresh = (step.trial == 0) & step.first
-        return select(is_afresh, initial_state(starting, step.design, key), state)
+        return select(is_afresh, initial_state(starting or own, step.design, key), state)
     if step.reset is False:
         return state
     return select(step.reset, initial_state(model, step.design, key), state)
@@ -79,6 +87,8 @@ def score(model: Model, response: Any, step: Step) -> Scalar:
             f"{method_name(model, 'predict')} must describe one response, "
             f"but its log_prob has shape {jnp.shape(log_prob)}."
         )
+    if DEADLINE in step.columns:
+        return _with_deadline(response, step, log_prob)
     if "untimed" not in step.columns:
         return log_prob
     if not hasattr(response, "log_prob_untimed"):
@@ -90,6 +100,19 @@ def score(model: Model, response: Any, step: Step) -> Scalar:
     return jnp.where(step.untimed[step.choice], untimed, log_prob)
 
 
+def _with_deadline(response: Any, step: Step, log_prob: Scalar) -> Scalar:
+    """Without a press, the subject was too slow, or had chosen an action that needs none."""
+    if not hasattr(response, "log_prob_no_press"):
+        raise ModelError(
+            f"With a deadline, {type(response).__name__} needs a method "
+            "log_prob_no_press(deadline, untimed). Or say --deadline none."
+        )
+    untimed = step.columns.get("untimed")
+    has_press = step.responded if untimed is None else step.responded & ~untimed[step.choice]
+    no_press = call(response, "log_prob_no_press", step.columns[DEADLINE], untimed)
+    return select(has_press, log_prob, no_press)
+
+
 def draw(model: Model, response: Any, key: PRNGKeyArray) -> dict[str, Any]:
     """A sample of the response, by its columns."""
     drawn = call(response, "sample", key)
@@ -98,6 +121,7 @@ def draw(model: Model, response: Any, key: PRNGKeyArray) -> dict[str, Any]:
 
 def learn(model: Model, state: State, step: Step) -> State:
     """The state that the step leaves."""
+    model = _with_columns(model, step)
     for method, applies in (("update", step.teaches), ("remember", step.responded)):
         after = call(model, method, state, step)
         if after is not state:

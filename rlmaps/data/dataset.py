@@ -14,8 +14,10 @@ from rlmaps.core.keywords import public
 from rlmaps.core.model import Model, as_role, outcomes_of, response_of
 from rlmaps.core.steps import MOST_STEPS, MOST_UNITS
 from rlmaps.data import doubts, layouts, ordering, roles
+from rlmaps.data.carrying import ask_about_carrying
 from rlmaps.data.codebook import Codebook
 from rlmaps.data.covariates import refuse_unmatched, with_covariates
+from rlmaps.data.deadlines import late_responses
 from rlmaps.data.encoding import Encoder
 from rlmaps.data.expressions import rows_where
 from rlmaps.data.files import Source, load
@@ -72,6 +74,8 @@ def read(data: Data, **options: Unpack[ReadOptions]) -> Dataset:
         where: conditions that every trial meets; other rows are left out.
         unscored: conditions for trials that teach but add no likelihood.
         no_feedback: conditions for trials that are scored but have no outcome to learn from.
+        deadline: for models of reaction times, the seconds after which a response was missed, or
+            "none" if misses have another cause.
         task: the task to read from a BIDS folder.
         sheet: the sheets, or MATLAB variables or fields, to read from a file that has several.
         file_names: what the names of files or sheets say, as in "{subject}_day{session}".
@@ -142,6 +146,7 @@ def trials_for(model: Model, data: Dataset) -> Trials:
     if table.reading.infers:
         _ask_about_doubts(encoder, order, marks["teaches"] & marks["responded"])
         refuse_split_history(encoder, order, marks["teaches"])
+        ask_about_carrying(encoder, order, marks["responded"])
     trials = Trials(
         {name: take(column, order.rows) for name, column in encoder.values.items()},
         encoder.design,
@@ -152,6 +157,7 @@ def trials_for(model: Model, data: Dataset) -> Trials:
         {},
         describe(encoder, order, marks, len(data.table)),
         data.table.locate,
+        is_format_1=not table.reading.infers,
     )
     marks = {name: take(mark, order.rows) for name, mark in marks.items()}
     return _prepare(model, trials.with_columns(**marks, **_counters(order)))
@@ -230,11 +236,14 @@ def _marks(model: Model, encoder: Encoder) -> dict[str, Rows]:
 
     response = as_role(model.response)
     responded = ~absent[response.name if response.name in absent else str(response.source)]
-    scored = responded & ~any_of(reading.unscored, "--unscored")
+    counts = ~any_of(reading.unscored, "--unscored")
     if "forced" in values:
-        scored &= ~values["forced"]
+        counts &= ~values["forced"]
+    scored = responded & counts
     if model.is_timed:
-        scored &= ~absent["rt"] | _withheld(encoder, responded, scored)
+        withheld = _withheld(encoder, responded, scored)
+        scored &= ~absent["rt"] | withheld
+        scored |= late_responses(encoder, scored & ~withheld, counts & ~responded, withheld)
     teaches = ~any_of(reading.no_feedback, "--no-feedback")
     if not model.learns_without_response:
         teaches &= responded
@@ -242,7 +251,8 @@ def _marks(model: Model, encoder: Encoder) -> dict[str, Rows]:
     for name in outcomes:
         if model.outcomes_may_lack or table.missing_in(encoder.columns[name]):
             teaches &= ~absent[name]
-    require(model.cues, teaches | responded, "where", "not missing({})", "to leave such rows out")
+    is_used = teaches | responded | scored
+    require(model.cues, is_used, "where", "not missing({})", "to leave such rows out")
     require(model.outcomes, teaches, "no-feedback", "missing({})", "if there was no outcome")
     for name in outcomes:
         doubts.filler_numbers(table, encoder.columns[name], values[name], teaches)

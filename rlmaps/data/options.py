@@ -37,6 +37,7 @@ class ReadOptions(TableOptions, total=False):
     task: str
     covariates: Any
     separate_learners: bool
+    deadline: float | str
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
@@ -62,6 +63,7 @@ class Reading:
     derive: dict[str, str]
     infers: bool
     separate_learners: bool
+    deadline: Any
     by: tuple[str, ...]
     reset_at: tuple[str, ...]
     actions: tuple[Any, ...]
@@ -89,4 +91,6 @@ class Reading:
         fields = (x.name for x in dataclasses.fields(cls) if get_origin(x.type) is tuple)
         lists = {name: as_tuple(given.get(name)) for name in fields}
         infers, separate = not given.get(AS_FORMAT_1), bool(given.get("separate_learners"))
-        return cls(columns, missing, recode, derive, infers, separate, **lists)
+        return cls(
+            columns, missing, recode, derive, infers, separate, given.get("deadline"), **lists
+        )

@@ -8,8 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from rlmaps.core.parameters import REWARD_FROM_START, midway
 from rlmaps.core.steps import MARKS, Design
+from rlmaps.data import scales
 from rlmaps.data.trials import Trials, Units
+
+# The subjects whose rewards come to the host. All have the same task, so these show its range.
+_SAMPLE = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,16 +51,24 @@ class Resident:
     @property
     def n_scored(self) -> Units:
         return (
-            self._per_unit(self.columns["scored"], jnp.sum)
+            self._per_unit(self.columns["scored"], "sum")
             if "scored" in self.columns
             else self.lengths
         )
 
     def largest(self, role: str) -> Float[np.ndarray, " unit"]:
-        if role not in self.columns:
+        if (values := self.columns.get("reward" if role == REWARD_FROM_START else role)) is None:
             return np.ones(len(self.lanes))
-        largest = self._per_unit(jnp.abs(self.columns[role]), jnp.max)
-        return np.where(largest > 0, largest, 1.0)
+        if role == REWARD_FROM_START:
+            teaches = jnp.asarray(scales.with_outcome(self.columns))
+            rewards, taught = (
+                np.asarray(x.reshape(-1, self.stride)[self.lanes[:_SAMPLE]])
+                for x in (values, teaches)
+            )
+            taught = taught & (np.arange(self.stride) < self.lengths[:_SAMPLE, None])
+            values = (values - midway(*scales.range_met(rewards[taught], taught.sum(1)))) * teaches
+        largest = scales.usual_largest(jnp.abs(values), self._per_unit, self._per_step)
+        return np.where(largest > 0, largest, scales.shared(largest))
 
     def bare(self, units: Units) -> Self:
         return dataclasses.replace(self, lanes=self.lanes[units], lengths=self.lengths[units])
@@ -64,12 +77,18 @@ class Resident:
         columns = {name: x for name, x in self.columns.items() if name in names}
         return dataclasses.replace(self, columns=columns)
 
-    def _per_unit(self, column: Array, reduce: Any) -> np.ndarray:
-        by_lane = column.reshape(-1, self.stride)
-        lengths = np.zeros((len(by_lane), 1), int)
-        lengths[self.lanes, 0] = self.lengths
-        is_real = jnp.arange(self.stride)[None] < lengths
-        return np.asarray(reduce(jnp.where(is_real, by_lane, 0), axis=1))[self.lanes]
+    def _per_unit(self, column: Array, how: str) -> np.ndarray:
+        is_real = jnp.arange(self.stride)[None] < self._per_lane(self.lengths)[:, None]
+        by_lane = jnp.where(is_real, column.reshape(-1, self.stride), 0)
+        return np.asarray(getattr(by_lane, how)(axis=1))[self.lanes]
+
+    def _per_step(self, values: np.ndarray) -> Array:
+        return jnp.repeat(self._per_lane(values), self.stride)
+
+    def _per_lane(self, values: np.ndarray) -> np.ndarray:
+        every = np.zeros(len(self.columns["trial"]) // self.stride, values.dtype)
+        every[self.lanes] = values
+        return every
 
 
 Fittable: TypeAlias = Trials | Resident

@@ -23,6 +23,7 @@ def describe(
     responded = marks["responded"]
     counts = {
         "without a response": n - np.count_nonzero(responded),
+        "of them scored as too slow": np.count_nonzero(~responded & marks["scored"]),
         "unscored": np.count_nonzero(responded & ~marks["scored"]),
         "without feedback": np.count_nonzero(responded & ~marks["teaches"]),
         "other rows left out": n_rows - n,

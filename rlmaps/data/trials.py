@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from rlmaps.core.parameters import REWARD_FROM_START, FromRewards, midway
 from rlmaps.core.steps import MARKS, Design, Steps
+from rlmaps.data import scales
 from rlmaps.data.table import Codes, Rows
 from rlmaps.errors import DataError, ModelError
 
@@ -34,6 +36,7 @@ class Trials:
         understood: lines that tell the user how the table was read.
         locate: the place, for messages, of a row of the user's table.
         left_open: for a parameter, the units whose design cannot identify it.
+        is_format_1: scales and defaults are those of 0.2.1, for a result of that release.
     """
 
     columns: dict[str, np.ndarray]
@@ -46,6 +49,7 @@ class Trials:
     understood: tuple[str, ...]
     locate: Callable[[int], str] = "simulated step {}".format
     left_open: dict[str, Rows] = dataclasses.field(default_factory=dict)
+    is_format_1: bool = False
 
     @functools.cached_property
     def lengths(self) -> Units:
@@ -85,9 +89,10 @@ class Trials:
     @property
     def timed(self) -> Rows:
         """The steps whose reaction time is scored."""
+        pressed = self.mark("scored") & self.mark("responded")
         if "untimed" not in self.columns:
-            return self.mark("scored")
-        return self.mark("scored") & ~self.columns["untimed"][0][self.columns["choice"]]
+            return pressed
+        return pressed & ~self.columns["untimed"][0][self.columns["choice"]]
 
     def mark(self, name: str) -> Rows:
         return self.columns.get(name, np.broadcast_to(MARKS[name], self.starts[-1]))
@@ -125,13 +130,52 @@ class Trials:
         )
 
     def largest(self, role: str) -> Float[np.ndarray, " unit"]:
-        if role not in self.columns:
+        """A unit that has only zeros gets the others' scale."""
+        if role not in self._scales:
+            largest = self._largest(role)
+            self._scales[role] = np.where(largest > 0, largest, self._shared(largest))
+        return self._scales[role]
+
+    def largest_of_all(self, role: str) -> float:
+        return self._shared(self.largest(role))
+
+    def _shared(self, largest: Float[np.ndarray, " unit"]) -> float:
+        return (float(largest.max()) or 1.0) if self.is_format_1 else scales.shared(largest)
+
+    def _largest(self, role: str) -> Float[np.ndarray, " unit"]:
+        if (values := self.columns.get("reward" if role == REWARD_FROM_START else role)) is None:
             return np.ones(len(self.labels))
-        column, firsts = self.columns[role], self.starts[:-1]
-        largest = np.maximum(
-            np.maximum.reduceat(column, firsts), -np.minimum.reduceat(column, firsts)
-        )
-        return np.where(largest > 0, largest, 1.0)
+        if self.is_format_1:
+            return self._reduce(np.abs(values), "max")
+        if role == REWARD_FROM_START:
+            if not np.any(start := self.by_frame(midway)):
+                return self.largest("reward")
+            values = (values - start) * scales.with_outcome(self.columns)
+        return scales.usual_largest(np.abs(values), self._reduce, self.per_step)
+
+    def _reduce(self, values: np.ndarray, how: str) -> np.ndarray:
+        if how == "max":
+            return np.maximum.reduceat(values, self.firsts)
+        return np.add.reduceat(values, self.firsts, dtype=np.int32)
+
+    @functools.cached_property
+    def _scales(self) -> dict[str, np.ndarray]:
+        return {}
+
+    def by_frame(self, rule: FromRewards) -> Any:
+        """A rule's value for the usual rewards: one number or, if they differ, one a step."""
+        ranges, frame, firsts = self._frames
+        values = np.array([rule(*ends) for ends in ranges], float)
+        if not np.ptp(values):
+            return values[0]
+        return np.repeat(values[frame], np.diff(firsts, append=self.starts[-1]))
+
+    @functools.cached_property
+    def _frames(self) -> tuple[list[tuple[float, float]], Codes, Codes]:
+        firsts = np.flatnonzero(self.afresh)
+        sizes = self.largest("reward")[np.searchsorted(self.starts, firsts, "right") - 1]
+        is_real = scales.with_outcome(self.columns)
+        return *scales.frames(self.columns["reward"], is_real, firsts, sizes), firsts
 
     def steps_of(self, units: Units) -> Codes | slice:
         """The positions of these units' steps, end to end."""
@@ -169,6 +213,7 @@ class Trials:
             {},
             (),
             left_open={name: marks[units] for name, marks in self.left_open.items()},
+            is_format_1=self.is_format_1,
         )
 
     @property

@@ -18,7 +18,7 @@ from rlmaps.builtin.models import MODELS, PARTS
 from rlmaps.core.model import OF_FORMULA, Model
 from rlmaps.core.parameters import declarations, with_values
 from rlmaps.core.parts import Learner, WithParts
-from rlmaps.core.steps import MARKS, Design
+from rlmaps.core.steps import MARKS, OF_PARAMETER, Design
 from rlmaps.data.trials import Trials
 from rlmaps.engine.batches import current_code, step_logliks
 from rlmaps.errors import RlmapsError
@@ -27,6 +27,7 @@ from rlmaps.parameters.modulation import Modulation
 from rlmaps.parameters.parameter_map import ParameterMap, fingerprint
 from rlmaps.parameters.settings import Settings
 from rlmaps.parameters.space import Space
+from rlmaps.problem.defaults import as_stored
 
 Record = dict[str, Any]
 
@@ -36,6 +37,12 @@ _POINTS, _STEPS, _VALUES = 3, 60, 8
 def identity_of(space: Space, trials: Trials) -> Record:
     """What a record keeps of the model: its equations, and the settings that it had."""
     model_map, settings = space.model_map, space.model_map.settings
+    defaults = {
+        name: None if OF_PARAMETER + name in trials.columns else value
+        for name, value in space.fixed.items()
+        if model_map.declared[name].from_rewards
+    }
+    defaults = {name: value for name, value in defaults.items() if value != 0}
     if isinstance(model_map.model, Derived):
         space = Space(ParameterMap(model_map.model.base, model_map.design), {})
     modulations = [dataclasses.asdict(x) for x in settings.modulations]
@@ -44,19 +51,24 @@ def identity_of(space: Space, trials: Trials) -> Record:
         if settings.items() or modulations
         else {}
     )
-    return _of_equations(space, trials) | kept
+    return _of_equations(space, trials) | kept | ({"defaults": defaults} if defaults else {})
 
 
 def settings_in(record: Record) -> Settings:
     return Settings.of(record.get("model", {}).get("settings", ()))
 
 
-def as_fitted(model: Model, record: Record | None) -> Model:
-    """With the record's ties and formulas, where the model has no settings of its own.
+def with_defaults(model: Model, record: Record) -> Model:
+    return as_stored(model, record.get("model", {}).get("defaults", {}))
+
+
+def as_fitted(model: Model, record: Record) -> Model:
+    """With the record's defaults, ties and formulas, where the model has no settings of its own.
 
     A formula keeps the levels and anchors that it had, whatever trials it meets now.
     """
-    if record is None or "settings" not in record.get("model", {}):
+    model = with_defaults(model, record)
+    if "settings" not in record.get("model", {}):
         return model
     own, stored = settings_of(model), settings_in(record)
     modulations = tuple(map(Modulation.from_record, record["model"]["modulations"]))

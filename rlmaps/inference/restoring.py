@@ -7,11 +7,18 @@ from typing import Any
 import numpy as np
 
 from rlmaps.core.model import OF_FORMULA, Model
-from rlmaps.core.parameters import declarations
+from rlmaps.core.parameters import without_values
 from rlmaps.data.dataset import Data
 from rlmaps.errors import DataError, RlmapsError, option
 from rlmaps.inference.format_1 import values_in_format_1
-from rlmaps.inference.identity import Record, built_in_in, has_made, refuse_other_model, settings_in
+from rlmaps.inference.identity import (
+    Record,
+    built_in_in,
+    has_made,
+    refuse_other_model,
+    settings_in,
+    with_defaults,
+)
 from rlmaps.inference.nuts.posterior import Posterior
 from rlmaps.inference.reuse import read_as_before
 from rlmaps.parameters.derived import base_of, derive
@@ -36,8 +43,7 @@ def restore(
     bounds: Any = {
         name: tuple(map(float, pair)) for name, pair in options.get("bounds", {}).items()
     }
-    model = base_of(model)
-    model = model.replace(**{name: x.fixed for name, x in declarations(model).items()})
+    model = with_defaults(without_values(base_of(model)), record)
     dataset = read_as_before(model, options["data"] if data is None else data, record, {}, True)
     constraints = Constraints(fix=record["fixed"], free=record["free"], bounds=bounds)
     if record["format"] == 1:

@@ -47,13 +47,9 @@ def table_in(parameters: Parameters, model: Model) -> Source:
 
 
 def model_for(model: ModelLike, parameters: Parameters | None) -> Model:
-    """The model, with the ties and formulas that its `parameters` were fitted under."""
+    """The model, with the defaults, ties and formulas that its `parameters` were fitted under."""
     found, record = find_model(model), record_behind(parameters)
-    return (
-        as_fitted(found, record)
-        if record and "settings" in record.get("model", {}) and has_made(found, record)
-        else found
-    )
+    return as_fitted(found, record) if record and has_made(found, record) else found
 
 
 def origin_of(parameters: Any) -> Any:
@@ -99,7 +95,7 @@ def read_as_before(
 
 
 def _as_in_format_1(model: Model, dataset: Dataset, record: Record) -> Dataset:
-    """The table under 0.2.1's rules, if only those give the trials that the result is of."""
+    """The table under 0.2.1's rules and scales, if those give the trials that the result is of."""
 
     def is_of_result(candidate: Dataset) -> bool:
         with contextlib.suppress(DataError):
@@ -108,12 +104,13 @@ def _as_in_format_1(model: Model, dataset: Dataset, record: Record) -> Dataset:
         return False
 
     flag: Any = {AS_FORMAT_1: True}
-    if is_of_result(dataset) or not is_of_result(old := dataset_of(dataset, flag)):
+    if not is_of_result(old := dataset_of(dataset, flag)):
         return dataset
     tell(
         [
             "That result is from rlmaps 0.2.1 or earlier, and its table is read as it was then. "
             "Today's rlmaps would read it differently, or ask about it: fit it again."
-        ]
+        ],
+        is_of_result(dataset),
     )
     return old

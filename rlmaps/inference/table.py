@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rlmaps.core.steps import OF_PARAMETER
 from rlmaps.data.trials import Trials
 from rlmaps.errors import DataError, listing
+from rlmaps.inference.chance import AT_CHANCE, is_at_chance
 from rlmaps.inference.estimates import Estimates
 from rlmaps.parameters.space import Space
 from rlmaps.runtime.chunks import tell
@@ -15,6 +17,8 @@ from rlmaps.runtime.chunks import tell
 def table_of(space: Space, trials: Trials, found: Estimates) -> pd.DataFrame:
     loglik, flags, k = found.loglik, found.flags.copy(), len(space.free)
     fitted = ~np.isnan(loglik)
+    guessing = is_at_chance(space, trials, found)
+    flags[guessing] = [f"{x}; {AT_CHANCE}" if x else AT_CHANCE for x in flags[guessing]]
     flags[~fitted] = "not fitted: the likelihood is not finite at any starting point"
     for unit, reason in trials.refusals.items():
         flags[unit] = f"not fitted: {reason}"
@@ -30,6 +34,9 @@ def table_of(space: Space, trials: Trials, found: Estimates) -> pd.DataFrame:
             name: np.where(fitted, value, np.nan),
             f"{name}_se": np.where(fitted, error, np.nan),
         }
+    for key in (key for key in trials.columns if key.startswith(OF_PARAMETER)):
+        name, first = key.removeprefix(OF_PARAMETER), trials.columns[key][trials.firsts]
+        columns |= {name: np.where(fitted, first, np.nan), f"{name}_se": np.nan}
     for name, (value, error) in _summaries(space, trials, found).items():
         columns |= {name: np.where(fitted, value, np.nan), f"{name}_se": error}
     n, converged = trials.n_scored, found.converged

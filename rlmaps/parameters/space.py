@@ -59,8 +59,7 @@ class Pooled:
     trials: Trials
 
     def largest(self, role: str) -> Any:
-        # A subject with no rewards at all has the stand-in 1, which must not set the scale.
-        return np.abs(self.trials.columns.get(role, 0)).max() or 1.0
+        return self.trials.largest_of_all(role)
 
 
 class Space:
@@ -130,6 +129,10 @@ class Space:
         """One for each free coefficient, from a summary of all subjects together."""
         x = self.ranges(summary, 1)
         ends = np.array([x.low, x.high, x.typical_low, x.typical_high])[:, 0] * x.scale[0]
+        if isinstance(summary, Pooled) and not summary.trials.is_format_1:
+            # Subjects who were paid in another unit need room too.
+            own = self.ranges(summary.trials, len(summary.trials.labels))
+            ends[:2] = (own.low * own.scale).min(axis=0), (own.high * own.scale).max(axis=0)
         return tuple(Link.around(low, high, typical) for low, high, *typical in ends.T.tolist())
 
     def summaries(self, free: np.ndarray, trials: Trials) -> dict[str, np.ndarray]:

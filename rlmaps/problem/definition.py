@@ -14,6 +14,7 @@ from rlmaps.parameters.regression import regressions_for
 from rlmaps.parameters.space import Constraints, Space
 from rlmaps.problem.binding import on_trials, with_options
 from rlmaps.problem.catalogue import ModelLike, find_model, name_of
+from rlmaps.problem.defaults import suited_to_trials
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -39,6 +40,7 @@ class Problem:
         cls, name: str, model: Model, dataset: Dataset, trials: Trials, constraints: Constraints
     ) -> "Problem":
         model, trials = on_trials(model, constraints, trials, dataset.table)
+        model, trials = suited_to_trials(model, constraints, trials)
         space = Space(ParameterMap(model, trials.design), constraints, keep_given=True)
         # A formula that the data cannot serve is refused before any work is done.
         regressions_for(space, trials, dataset.table)

@@ -20,7 +20,7 @@ from rlmaps.parameters.derived import base_of, settings_of
 from rlmaps.problem.catalogue import ModelLike, TaskLike, find_model, find_task, name_of
 from rlmaps.problem.schedule import Schedule
 
-_UNITS: dict[Any, str] = {None: "", per_reward: "/ largest reward", in_rewards: "* largest reward"}
+_UNITS: dict[Any, str] = {None: "", per_reward: "/ reward scale", in_rewards: "* reward scale"}
 
 
 class Text(str):
@@ -132,6 +132,7 @@ def _docs(node: Any) -> Iterator[str]:
 def _parameters(model: Any) -> str:
     def row(name: str, declared: Parameter) -> list[str]:
         fixed = "" if declared.fixed is None else f" (fixed at {declared.fixed:g})"
+        fixed = " (fixed to suit the rewards)" if declared.from_rewards else fixed
         return [
             name,
             f"{declared.low:g} to {declared.high:g}",

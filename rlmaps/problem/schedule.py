@@ -21,6 +21,7 @@ from rlmaps.data.encoding import Encoder
 from rlmaps.data.files import Source
 from rlmaps.data.layouts import with_derived
 from rlmaps.data.options import TableOptions
+from rlmaps.data.scales import shared, usual_range
 from rlmaps.data.synonyms import names_for
 from rlmaps.data.table import Table
 from rlmaps.errors import DataError
@@ -61,7 +62,11 @@ class Schedule(Task):
         return self.default_trials()
 
     def reward_scale(self) -> float:
-        return float(np.abs(self.rewards).max()) or 1.0
+        return shared(np.abs(self.rewards).ravel())
+
+    def reward_range(self) -> tuple[float, float]:
+        pays = np.random.default_rng(0).random(self.chances.shape) < self.chances
+        return usual_range(np.ravel(self.rewards * pays))
 
     def subjects(self) -> list[Any]:
         return list(self.names)

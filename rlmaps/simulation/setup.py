@@ -11,6 +11,7 @@ from rlmaps.parameters.parameter_map import ParameterMap
 from rlmaps.parameters.space import Constraints
 from rlmaps.problem.binding import in_task
 from rlmaps.problem.catalogue import TaskLike, find_task, name_of
+from rlmaps.problem.defaults import suited_to_task
 from rlmaps.simulation.experiments import InTask
 from rlmaps.simulation.population import Expected
 
@@ -33,4 +34,5 @@ def bound_to(
 ) -> tuple[Model, ParameterMap]:
     experiment.design(base_of(model), name)
     model = in_task(model, constraints, experiment.task, Expected(experiment.task))
+    model = suited_to_task(model, constraints, experiment.task)
     return model, ParameterMap(model, experiment.design(model, name))

@@ -187,7 +187,7 @@ def withheld_chance(part, values, drift):
 def test_a_withheld_response_is_scored_by_its_probability(trials, part, values):
     table = trials.assign(rt=np.where(trials["choice"] == 2, 0.5 + trials.index / 500, np.nan))
     fix = VALUES | values | {"non_decision_time": 0.2}
-    found = rl.latents(f"delta+{part}", table, fix=fix, quiet=True)
+    found = rl.latents(f"delta+{part}", table, fix=fix, deadline="none", quiet=True)
     assert found["loglik"].notna().all()
     rows = found[(found["choice"] == 1) & (found["value_1"] != found["value_2"])][::8]
     drifts = VALUES["inverse_temperature"] * (rows["value_2"] - rows["value_1"])
@@ -205,7 +205,7 @@ def test_what_only_the_prior_holds_is_flagged(trials):
     table = trials.assign(reward=trials["reward"] * (trials["subject"] > 1))
     flags = rl.fit("delta", table, method="map", quiet=True).table["flags"]
     assert flags.tolist() == [
-        "learning_rate not identified; inverse_temperature not identified",
+        "learning_rate not identified; inverse_temperature not identified; no better than chance",
         *[""] * 3,
     ]
 

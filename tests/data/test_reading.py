@@ -152,7 +152,8 @@ def in_thirds(trials, column, labels=(1, 2, 3), restart=True):
     ("column", "restart", "options", "resets"),
     [
         ("session", True, {}, True),
-        ("run", False, {}, True),
+        ("run", True, {}, True),
+        ("run", False, {"reset_at": "run"}, True),
         ("session", True, {"reset_at": "none"}, False),
         ("session", False, {"columns": {"session": None}}, False),
         ("block", False, {}, False),

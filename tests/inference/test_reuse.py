@@ -161,6 +161,14 @@ def test_results_of_format_1_keep_the_reading_that_they_had(name, capsys):
     assert "fit it again" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("model", "name"), [("delta+fictive", "fits.csv"), ("delta", "posterior.nc")]
+)
+def test_results_of_format_1_keep_the_defaults_that_they_had(model, name):
+    """Their rewards are 40 and 60 with one jackpot, and trial numbers run on through the runs."""
+    assert_as_when_stored(model, STORED / "format1_points.csv", f"format1_points_{name}")
+
+
 @pytest.mark.parametrize("name", ["fits.csv", "posterior.nc"])
 def test_results_of_format_2_still_know_their_model(name):
     model, table = f"{EXAMPLES}/my_model.py:Fictive", EXAMPLES / "simulated_mice.csv"

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rlmaps.builtin.models.values import inverse_temperature, require_rewards_within
+from rlmaps.builtin.models.values import initial_value, inverse_temperature, require_rewards_within
 from rlmaps.core.model import Model
-from rlmaps.core.parameters import Scalar, in_rewards, parameter, per_reward
+from rlmaps.core.parameters import Scalar, parameter, per_reward
 from rlmaps.core.responses import Choice
 from rlmaps.core.steps import Design, Step
 
@@ -130,7 +130,7 @@ class Kalman(Softmax):
     drift: Scalar = parameter(
         0, 10, typical=(0.1, 1), about="SD of a payoff's change, over the noise's"
     )
-    initial_value: Scalar = parameter(-10, 10, typical=(0, 1), fixed=0.0, unit=in_rewards)
+    initial_value: Scalar = initial_value()
     initial_variance: Scalar = parameter(0, 100, fixed=1.0)
     decay: Scalar = parameter(0, 1, typical=(0.01, 0.2), fixed=0.0)
     uncertainty_bonus: Scalar = parameter(-20, 20, fixed=0.0)
@@ -218,9 +218,10 @@ class ActorCritic(PerStimulus):
 
     critic_rate: Scalar = parameter(0, 1, typical=(0.05, 0.6))
     actor_rate: Scalar = parameter(0, 20, typical=(0.2, 2), unit=per_reward)
+    initial_value: Scalar = initial_value()
 
     def start(self, actions: int) -> tuple[Any, ...]:
-        return 0.0, 0.0
+        return self.initial_value, 0.0
 
     def choose(self, rows: Rows) -> Choice:
         return Choice(rows[1])

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rlmaps.core.parameters import Scalar, in_rewards, parameter
+from rlmaps.core.parameters import Scalar, both_ends, in_rewards, parameter
 from rlmaps.core.parts import Part
 from rlmaps.core.responses import Choice
 from rlmaps.core.steps import Design, Step
@@ -148,14 +148,18 @@ class Forgets(Part):
 
 
 class Fictive(Part):
-    """The actions not chosen learn the opposite of the reward. For rewards of 0 and 1, fix
-    opposites_sum at 1.
+    """The actions not chosen learn the opposite of the reward:
 
     Q(s, b) += fictive_rate * (opposites_sum - reward - Q(s, b))
+
+    opposites_sum is the lowest plus the highest usual reward: 1 for 0 and 1, and 0 for -1 and 1.
+    Unless you give it, values start at half of it.
     """
 
     fictive_rate: Scalar = parameter(0, 1, typical=(0.05, 0.7))
-    opposites_sum: Scalar = parameter(-10, 10, typical=(0, 1), fixed=0.0, unit=in_rewards)
+    opposites_sum: Scalar = parameter(
+        -10, 10, typical=(0, 1), from_rewards=both_ends, unit=in_rewards
+    )
 
     needs_values = True
     excludes = ("Counterfactual",)

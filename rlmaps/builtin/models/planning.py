@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rlmaps.builtin.models.values import inverse_temperature
+from rlmaps.builtin.models.values import initial_value, inverse_temperature
 from rlmaps.core.labels import natural_key
 from rlmaps.core.model import Model, Role
 from rlmaps.core.parameters import Scalar, parameter
@@ -59,13 +59,15 @@ class TwoStep(Model):
     eligibility: Scalar = parameter(0, 1, typical=(0.3, 0.95))
     perseveration: Scalar = parameter(-10, 10, typical=(0, 1.2), prior="Normal(0, 2)")
     common: Scalar = parameter(0, 1, fixed=0.7)
+    initial_value: Scalar = initial_value()
 
     cues = ("step", Role("state", labels=("1", "2", "3")), Role("crossed", optional=True))
 
     def init(self, design: Design, key: PRNGKeyArray | None) -> Stages:
         if design.n_actions != 2:
             raise DataError("Each state of the two-step task has the same two choices.")
-        return Stages(jnp.zeros(2), jnp.zeros((2, 2)), jnp.zeros(2), jnp.zeros(2))
+        first, second = (jnp.full(shape, self.initial_value) for shape in (2, (2, 2)))
+        return Stages(first, second, jnp.zeros(2), jnp.zeros(2))
 
     def _values(self, stages: Stages, step: Step) -> Row:
         best = jnp.maximum(stages.second[:, 0], stages.second[:, 1])

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from rlmaps.core.parameters import Scalar, parameter
 from rlmaps.core.parts import Part
 from rlmaps.core.responses import Choice, TimedChoice
-from rlmaps.core.steps import Step
+from rlmaps.core.steps import DEADLINE, Step
 from rlmaps.errors import DataError
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 CONTAMINANT_SECONDS = 2.0
 _EARLIEST = 1e-4
 _NODES, _REACH = 25, 7.0
+_ATTEMPTS = 16
 
 
 def wiener_density(time: Array, drift: Array, start: Array) -> Array:
@@ -38,6 +39,23 @@ def wiener_density(time: Array, drift: Array, start: Array) -> Array:
     return jnp.where(time < 0.3, images * jax.lax.rsqrt(2 * math.pi * early**3), math.pi * modes)
 
 
+def wiener_survival(time: Array, drift: Array, start: Array) -> Array:
+    """That neither bound has been reached by then: the same series, integrated over time."""
+    early, late = jnp.clip(time, _EARLIEST, 0.15), jnp.maximum(time, 0.15)
+    root = jax.lax.rsqrt(2 * early)
+    arrived = to_come = jnp.zeros_like(root)
+    for pull, gap in ((drift, start), (-drift, 1 - start)):
+        for sign, x in ((0.5, gap), (-0.5, 2 - gap)):
+            for v in (pull, -pull):
+                # Beyond this limit, the other factor has long been 0.
+                growth = jnp.exp(jnp.minimum(v * x - pull * gap, 60))
+                arrived += sign * growth * jax.lax.erfc((x + v * early) * root)
+        for k, sine in enumerate(_sines(gap), 1):
+            rate = (drift**2 + (k * math.pi) ** 2) / 2
+            to_come += math.pi * k * sine / rate * jnp.exp(-pull * gap - rate * late)
+    return jnp.maximum(jnp.where(time < 0.15, 1 - arrived, to_come), 0)
+
+
 def _sines(share: Array) -> tuple[Array, Array, Array]:
     """sin(kπ share) for k = 1, 2, 3, by power series: XLA's own sine is not vectorised."""
     x = math.pi * (0.5 - share)
@@ -52,6 +70,8 @@ class Accumulation(TimedChoice):
     """A decision that takes time, after a delay, or else a random press at a random time."""
 
     part: Any
+    deadline: Scalar | None = None
+    untimed: Bool[Array, " action"] | None = None
 
     @abc.abstractmethod
     def density(self, choice: Array, time: Array) -> Array: ...
@@ -62,6 +82,29 @@ class Accumulation(TimedChoice):
     @abc.abstractmethod
     def probability(self, choice: Array) -> Array:
         """That the decision falls on this choice, at whatever time."""
+
+    @abc.abstractmethod
+    def undecided(self, time: Array) -> Array:
+        """The probability that no decision has fallen by this time."""
+
+    def log_prob_no_press(self, deadline: Scalar, untimed: Bool[Array, " action"] | None) -> Scalar:
+        time = jnp.maximum(deadline - self.part.non_decision_time, _EARLIEST)
+        waits, stray = self.undecided(time), jnp.exp(-deadline / CONTAMINANT_SECONDS)
+        if untimed is not None:
+            # Gauss-Legendre in the root of time, which puts more nodes where the density rises.
+            nodes, weights = np.polynomial.legendre.leggauss(_NODES)
+            roots = (nodes + 1) / 2
+            times = jnp.maximum(time * roots**2, _EARLIEST)
+            for action in range(untimed.size):
+                densities = jax.vmap(self.density, (None, 0))(jnp.asarray(action), times)
+                masses = densities * (roots * weights).astype(densities.dtype)
+                waits += (
+                    (untimed[action] & (self._at_random.probabilities[action] > 0))
+                    * time
+                    * masses.sum()
+                )
+            stray += (1 - stray) * (self._at_random.probabilities * untimed).sum()
+        return jnp.log((1 - self.part.contaminant) * waits + self.part.contaminant * stray)
 
     def log_prob_untimed(self, choice: Array) -> Scalar:
         stray, share = self._at_random.probabilities[choice], self.part.contaminant
@@ -83,6 +126,18 @@ class Accumulation(TimedChoice):
         return jnp.log((1 - share) * decided + share * stray)
 
     def sample(self, key: PRNGKeyArray) -> Any:
+        """A table's missed trials stay missed, so on the others the response is in time."""
+        if self.deadline is None:
+            return self._sample(key)
+        choices, times = jax.vmap(self._sample)(jax.random.split(key, _ATTEMPTS))
+        is_late = times > self.deadline
+        first = is_late.argmin()
+        if self.untimed is not None:
+            # There a press that comes too late counts as withheld.
+            first, choices = 0, jnp.where(is_late, self.untimed.argmax(), choices)
+        return choices[first], jnp.minimum(times[first], self.deadline)
+
+    def _sample(self, key: PRNGKeyArray) -> Any:
         keys = jax.random.split(key, 4)
         choice, time = self.decide(keys[0])
         is_stray = jax.random.uniform(keys[1]) < self.part.contaminant
@@ -106,6 +161,9 @@ class _Diffusing(Accumulation):
     def density(self, choice: Array, time: Array) -> Array:
         area = self.part.boundary**2
         return wiener_density(time / area, *self._away_from(choice)) / area
+
+    def undecided(self, time: Array) -> Array:
+        return wiener_survival(time / self.part.boundary**2, *self._away_from(jnp.asarray(0)))
 
     def probability(self, choice: Array) -> Array:
         drift, start = self._away_from(choice)
@@ -133,13 +191,20 @@ class _Racing(Accumulation):
     def _drifts(self) -> Float[Array, " action"]:
         return self.part.speed * self.choice.probabilities + 1e-6
 
-    def density(self, choice: Array, time: Array) -> Array:
+    def _at(self, time: Array) -> tuple[Float[Array, " action"], Float[Array, " action"]]:
+        """For each action, the density of arriving then, and the chance of not having arrived."""
         drifts, bound, root = self._drifts, self.part.threshold, jnp.sqrt(2 * time)
         short, over = (bound - drifts * time) / root, (bound + drifts * time) / root
         arrives = bound / (math.sqrt(math.pi) * root * time) * jnp.exp(-(short**2))
         waits = (jax.lax.erfc(-short) - jnp.exp(2 * bound * drifts) * jax.lax.erfc(over)) / 2
-        waits = jnp.where(self._at_random.probabilities > 0, jnp.maximum(waits, 0), 1)
-        return jnp.prod(jnp.where(jnp.arange(drifts.size) == choice, arrives, waits))
+        return arrives, jnp.where(self._at_random.probabilities > 0, jnp.maximum(waits, 0), 1)
+
+    def density(self, choice: Array, time: Array) -> Array:
+        arrives, waits = self._at(time)
+        return jnp.prod(jnp.where(jnp.arange(waits.size) == choice, arrives, waits))
+
+    def undecided(self, time: Array) -> Array:
+        return jnp.prod(self._at(time)[1])
 
     def probability(self, choice: Array) -> Array:
         """By the trapezoid rule in log time, around the time that the fastest action needs."""
@@ -169,7 +234,8 @@ class _Racing(Accumulation):
 class Timing(Part):
     """rt, in seconds, is non_decision_time plus the time to decide. A share `contaminant` of the
     presses is random instead, at an exponential time with a mean of 2 s. An action that never
-    has an rt, such as no-go, is scored by its probability.
+    has an rt, such as no-go, is scored by its probability. With --deadline, a trial without a
+    press is scored by the probability that none comes in time.
     """
 
     non_decision_time: Scalar = parameter(0, 3, typical=(0.15, 0.4), search=(0.05, 0.5))
@@ -187,7 +253,7 @@ class Timing(Part):
                 f"{np.median(times):g}. Say --derive rt=rt/1000 if they are milliseconds."
             )
         trials.require(
-            ~trials.mark("scored") | (trials.columns["rt"] < 150),
+            ~trials.timed | (trials.columns["rt"] < 150),
             'rt is over 150 s. Say --unscored "rt >= 150" to leave such trials out.',
         )
         return trials
@@ -206,7 +272,7 @@ class Diffusion(Timing):
     def adjust(self, choice: Choice, state: tuple[()], step: Step) -> Any:
         if step.design.n_actions != 2 or choice.available is not None:
             raise DataError("ddm needs two actions that are always on offer. Use the part race.")
-        return _Diffusing(choice, self)
+        return _Diffusing(choice, self, step.columns.get(DEADLINE), step.columns.get("untimed"))
 
 
 class Race(Timing):
@@ -218,4 +284,4 @@ class Race(Timing):
     speed: Scalar = parameter(0.1, 10, typical=(2, 5), search=(1, 6))
 
     def adjust(self, choice: Choice, state: tuple[()], step: Step) -> Any:
-        return _Racing(choice, self)
+        return _Racing(choice, self, step.columns.get(DEADLINE), step.columns.get("untimed"))

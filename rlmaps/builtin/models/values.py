@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from rlmaps.core.model import Model
-from rlmaps.core.parameters import Scalar, in_rewards, parameter, per_reward
+from rlmaps.core.parameters import Scalar, in_rewards, midway, parameter, per_reward
 from rlmaps.core.responses import Choice
 from rlmaps.core.steps import Design, Step
 
@@ -29,6 +29,17 @@ def inverse_temperature() -> Any:
         prior="Gamma(1.5, 0.15)",
         unit=per_reward,
         about="how strongly values decide the choice",
+    )
+
+
+def initial_value() -> Any:
+    return parameter(
+        -10,
+        10,
+        typical=(0, 1),
+        from_rewards=midway,
+        unit=in_rewards,
+        about="every value before learning",
     )
 
 
@@ -92,9 +103,7 @@ class ValueLearner(Model):
     rate: Rate = SingleRate()
     forgetting: Forgetting | None = None
     inverse_temperature: Scalar = inverse_temperature()
-    initial_value: Scalar = parameter(
-        -10, 10, typical=(0, 1), fixed=0.0, unit=in_rewards, about="every value before learning"
-    )
+    initial_value: Scalar = initial_value()
 
     keeps_values = True
 

@@ -1,6 +1,7 @@
 """Repeated choices among arms that pay at random."""
 
 import math
+import statistics
 
 import jax
 import jax.numpy as jnp
@@ -49,6 +50,13 @@ class Bandit(Checked):
     def reward_scale(self) -> float:
         return float(np.abs(self._payoffs).max() + 2 * self.noise) if self.noise else 1.0
 
+    def reward_range(self) -> tuple[float, float]:
+        if not self.noise:
+            return 0.0, 1.0
+        # A twentieth of all rewards lie beyond each end, if the arms are well apart.
+        beyond = self.noise * statistics.NormalDist().inv_cdf(1 - min(self._payoffs.size / 20, 0.5))
+        return float(self._payoffs.min() - beyond), float(self._payoffs.max() + beyond)
+
     def init(self, key: PRNGKeyArray) -> Payoffs:
         return jnp.asarray(np.array([np.roll(self._payoffs, i) for i in range(self.stimuli)]))
 
@@ -85,6 +93,9 @@ class Reversal(Checked):
 
     def design(self) -> Design:
         return Design(tuple(range(1, self.arms + 1)))
+
+    def reward_range(self) -> tuple[float, float]:
+        return -self.loss, 1.0
 
     def init(self, key: PRNGKeyArray) -> Int[Array, ""]:
         return jax.random.randint(key, (), 0, self.arms)

@@ -45,6 +45,9 @@ class Selection(Checked):
     def design(self) -> Design:
         return Design(tuple("ABCDEF"))
 
+    def reward_range(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
     def default_trials(self) -> int:
         return self.learning_trials + 90
 
@@ -109,7 +112,7 @@ class Iowa(Checked):
         return 100
 
     def reward_scale(self) -> float:
-        return 1150.0
+        return 200.0
 
     def answer(self, state: tuple[()], step: Step, key: PRNGKeyArray) -> tuple[tuple[()], Columns]:
         gain, loss, chance = jnp.array(

@@ -37,6 +37,9 @@ class TwoStep(Checked):
     def design(self) -> Design:
         return Design((1, 2))
 
+    def reward_range(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
     def init(self, key: PRNGKeyArray) -> tuple[Array, Array]:
         return jnp.asarray(0), jax.random.uniform(key, (2, 2), minval=0.25, maxval=0.75)
 
