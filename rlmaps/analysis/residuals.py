@@ -80,7 +80,7 @@ class Residuals:
 
     def add(self, trials: Trials, tallies: Mapping[str, Tally], ahead: Forecast) -> None:
         cells = _Cells.of(tallies, trials.starts[-1])
-        scored = np.flatnonzero(trials.mark("scored"))
+        scored = np.flatnonzero(trials.mark("scored") & trials.mark("responded"))
         self.counts += (cells.actions[scored] >= 0).sum(axis=0)
         for steps in np.split(scored, np.searchsorted(scored, trials.starts[1:-1])):
             if len(steps):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from rlmaps.core.parameters import Summary
+from rlmaps.core.parameters import REWARD_FROM_START, Summary, midway
 from rlmaps.core.task import Task
 from rlmaps.data.files import Source
 from rlmaps.engine.batches import Coefficients
@@ -28,7 +28,9 @@ class Expected:
     task: Task
 
     def largest(self, role: str) -> Any:
-        return self.task.reward_scale() if role == "reward" else 1.0
+        if role == REWARD_FROM_START and (ends := self.task.reward_range()) and midway(*ends):
+            return self.task.reward_scale() - abs(midway(*ends))
+        return self.task.reward_scale() if role in ("reward", REWARD_FROM_START) else 1.0
 
 
 def population(

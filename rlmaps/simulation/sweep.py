@@ -29,6 +29,7 @@ from rlmaps.problem.catalogue import (
     find_task,
     name_of,
 )
+from rlmaps.problem.defaults import suited_to_task
 from rlmaps.results.output import record_of
 from rlmaps.runtime.chunks import at_least
 from rlmaps.runtime.hardware import placed
@@ -172,7 +173,7 @@ def _grid(
     trials: int,
 ) -> tuple[pd.DataFrame, Cohort]:
     """Each lane's labels and values. What is neither given nor varied is drawn for each run."""
-    model_map, blocks = ParameterMap(model, design), []
+    model_map, blocks = ParameterMap(suited_to_task(model, constraints, task), design), []
     points = [dict(zip(axes, x, strict=True)) for x in itertools.product(*axes.values())]
     for point in points:
         fix = {**(constraints.get("fix") or {}), **point}

@@ -94,5 +94,8 @@ class Conditioned(Checked):
     def reward_scale(self) -> float:
         return self.base.reward_scale()
 
+    def reward_range(self) -> tuple[float, float] | None:
+        return self.base.reward_range()
+
     def subjects(self) -> list[Any]:
         return self.base.subjects()
