@@ -146,9 +146,12 @@ class Solved:
         own_expected = ((w - self._of_expected(True) @ pw) * pw).sum(axis=1)
         return seen, expected, weights @ own_force**2, weights @ own_expected
 
-    def improved(self, times: int, shuns_zero: float = 1.0) -> "Solved":
-        """With better spreads. No variance more than doubles, as sites hold only where they are."""
-        solved, old = self, self.spreads
+    def improved(
+        self, times: int, shuns_zero: float = 1.0, since: Spreads | None = None
+    ) -> "Solved":
+        """With better spreads. No variance more than doubles `since` the sites were fitted, or from
+        now, as sites hold only near where they were."""
+        solved, old = self, since or self.spreads
         root, inverse = power(old.between, 0.5), power(old.between, -0.5, 1e-12)
         for _ in range(times):
             between, within = solved._better_spreads(shuns_zero)
@@ -169,7 +172,7 @@ class Solved:
         for block in self.mixed.population.blocks:
             at = np.ix_(block, block)
             old = self.spreads.between[at]
-            root = power(expected[at] + np.eye(len(block)) / SPREAD**2, 0.5)
+            root = power(expected[at] + np.eye(len(block)) / SPREAD**2, 0.5, SPREAD**-2)
             inverse = np.linalg.inv(root)
             half = (
                 inverse

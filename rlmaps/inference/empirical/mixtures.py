@@ -38,7 +38,9 @@ class Strategy:
         population, old = self.rounds.population, self._solved
         every = np.zeros(len(population.subjects))
         every[self.subjects] = weights
-        self._solved = Solved(old.mixed, old.sites, old.spreads, every).improved(2)
+        self._solved = Solved(old.mixed, old.sites, old.spreads, every).improved(
+            2, since=self.rounds.solved.spreads
+        )
         each = self._solved.log_evidence() + np.nan_to_num(self.rounds.corrections)
         evidence = np.bincount(population.subject, each)[self.subjects]
         return evidence - population.size / (weights.sum() + 1) / 2
