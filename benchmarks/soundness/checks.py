@@ -38,25 +38,22 @@ def misses(model: str, trials: pd.DataFrame, **options: Any) -> bool:
 
 @study("true", wrongly("30 subjects, no task"), studies=1000)
 @study("in_task", wrongly("30 subjects, in the true task"), simulate_in="reversal", studies=400)
-@study("estimated", wrongly("estimated outcomes"), simulate_in="estimated", studies=400)
+@study("estimated", wrongly("estimated outcomes"), simulate_in="estimated")
 @study("baited", wrongly("baited arms"), **BAITED, studies=400)
 @study(
     "baited_in_task",
     wrongly("baited arms, a task without baiting"),
     **BAITED,
     simulate_in="reversal",
-    studies=400,
 )
 @study("four_arms", wrongly("four drifting arms"), payoffs="four arms", studies=400)
 @study("one", wrongly("1 subject"), subjects=1, studies=400)
 @study("few", wrongly("8 subjects"), subjects=8, studies=400)
-@study("many", wrongly("200 subjects, `mle`"), subjects=200, method="mle", studies=400)
-@study("many_pooled", wrongly("200 subjects, `em`"), subjects=200, method="em", studies=400)
+@study("many", wrongly("200 subjects, `mle`"), subjects=200, method="mle")
+@study("many_pooled", wrongly("200 subjects, `em`"), subjects=200, method="em")
 @study("short", wrongly("1,000 subjects, 50 trials, stable arms"), subjects=1000, payoffs="short")
-@study("richer", wrongly("`forgetting+stickiness`, `mle`"), **RICHER, method="mle", studies=400)
-@study(
-    "richer_pooled", wrongly("`forgetting+stickiness`, `em`"), **RICHER, method="em", studies=400
-)
+@study("richer", wrongly("`forgetting+stickiness`, `mle`"), **RICHER, method="mle")
+@study("richer_pooled", wrongly("`forgetting+stickiness`, `em`"), **RICHER, method="em")
 @study("wrong", rightly("`delta` for forgetting 0.2 and stickiness 0.5"), learners=HABITS)
 @study("wrong_pooled", rightly("the same, `em`"), learners=HABITS, method="em")
 @study("wrong_few", rightly("the same, 8 subjects"), learners=HABITS, subjects=8)
@@ -72,8 +69,8 @@ def in_bandit(
     return misses(model, play(random, PAYOFFS[payoffs](random, subjects), **settings), **options)
 
 
-@study("go_nogo", wrongly("`go_nogo`"), model="go_nogo", task=tasks.go_nogo, studies=400)
-@study("two_step", wrongly("`two_step`"), model="two_step", task=tasks.two_step, studies=400)
+@study("go_nogo", wrongly("`go_nogo`"), model="go_nogo", task=tasks.go_nogo)
+@study("two_step", wrongly("`two_step`"), model="two_step", task=tasks.two_step)
 @study(
     "habit", rightly("`two_step_mf` for half planners"), model="two_step_mf", task=tasks.two_step
 )
@@ -135,6 +132,7 @@ def two_step_tables(random: Generator, subjects: int) -> tuple[pd.DataFrame, pd.
     Share("The same, with a row for each decision", at_most=0),
     Share("Stimuli that are drawn at random are replayed", at_least=0.99),
     Share("Stimuli that come in blocks of 10 trials are replayed: 30 subjects", at_least=0.99),
+    studies=60,
 )
 def with_cues(random: Generator) -> list[bool]:
     by_trial, by_decision = two_step_tables(random, 4)

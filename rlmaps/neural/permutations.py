@@ -16,6 +16,22 @@ def signs(subjects: int, permutations: int, seed: int) -> Float[np.ndarray, "per
     return np.random.default_rng(seed).choice([-1.0, 1.0], (permutations, subjects))
 
 
+def all_or_some_signs(count: int, most: int, seed: int) -> Float[np.ndarray, "permutation subject"]:
+    """Every way to flip the signs, unless there are more than `most`. The first flips none."""
+    if 2**count <= most:
+        return np.array(list(itertools.product((1.0, -1.0), repeat=count)))
+    return np.vstack([np.ones(count), signs(count, most, seed)])
+
+
+def too_few(count: int, of: str = "subjects") -> str:
+    """A sentence if flipping so few signs cannot reach a two-sided 0.05, and else nothing."""
+    least = 2 / 2**count
+    return (least > 0.05) * (
+        f"Too few {of}: with {count}, a test that flips their signs cannot give a p below "
+        f"{least:g}, so nothing can be significant. That takes at least 6."
+    )
+
+
 def flipped_means(
     values: Float[np.ndarray, "subject ..."], permutations: int, seed: int
 ) -> np.ndarray:

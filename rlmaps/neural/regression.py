@@ -1,24 +1,29 @@
-"""Regressing a neural signal on latents, trial by trial, across subjects."""
+"""Regressing a neural signal on latents, trial by trial."""
 
-import itertools
-import warnings
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import ArrayLike, Float
-from scipy import special
+from jaxtyping import ArrayLike, Float, Int
 
 from rlmaps.core.keywords import public
 from rlmaps.data.dataset import Data, read
 from rlmaps.data.options import as_tuple
 from rlmaps.data.ordering import identities
+from rlmaps.data.table import Table
 from rlmaps.errors import DataError, listing
-from rlmaps.neural.permutations import signs
+from rlmaps.neural.drift import steadied
+from rlmaps.neural.mixed import mixed_model, rank
+from rlmaps.neural.permutations import too_few
+from rlmaps.neural.shares import Shares, cluster_tests, pooled_shares, t_tests
+from rlmaps.neural.terms import design_of
 from rlmaps.results.output import record_of
 from rlmaps.results.result import Result
 from rlmaps.runtime.chunks import at_least
+
+PerRow = Int[np.ndarray, " row"]
 
 
 @public
@@ -27,9 +32,10 @@ def regress(
     trials: Data,
     on: str | Sequence[str],
     *,
-    subject: str = "subject",
+    subject: str | None = "subject",
     by: str | None = None,
     random_slopes: bool = True,
+    drift: bool = True,
     times: Sequence[float] | None = None,
     permutations: int = 10_000,
     seed: int = 0,
@@ -38,15 +44,86 @@ def regress(
 
     One value per row gets a mixed model with an intercept for each subject. A time course per row
     gets each subject's slopes at each time, with `tables["clusters"]` from a cluster permutation
-    test. Rows with a missing value are left out. `tables["slopes"]` has each subject's own.
+    test. A single subject is tested across its own trials. Rows with a missing value are left out.
+    `tables["slopes"]` has each subject's own.
 
     Args:
         signal: a column, or an array with the table's rows and perhaps a second axis of times.
+        on: columns of numbers or of labels. `C(x)` takes numbers as labels, `x:y` is an
+            interaction, and `x*y` is one with both main effects.
+        subject: the column of subjects, or None if all rows are one subject's.
         by: a column, such as the run, within which `slopes` are taken for a single value per row.
         random_slopes: let the slopes vary between subjects too. Without that, p is too small
             whenever they really do.
+        drift: allow for slow drift in the signal. Without that, p is too small whenever there is
+            some.
     """
     table, names = read(trials).table, list(as_tuple(on))
+    values = _signal(signal, table, times)
+    is_course, values = values.ndim == 2, values.reshape(len(values), -1)
+    design = design_of(table, names)
+    terms = list(design)
+    design.insert(0, "intercept", 1.0, allow_duplicates=True)
+    keys = _keys(table, subject, None if is_course else by)
+    complete = design.notna().all(axis=1).to_numpy() & np.isfinite(values).all(axis=1)
+    rows, session, position = _in_time(table, keys) if drift else [np.arange(len(table))] * 3
+    rows, session, position = (x[complete[rows]] for x in (rows, session, position))
+    values, design, keys = values[rows], design.iloc[rows], keys.iloc[rows]
+    subjects = pd.factorize(keys.iloc[:, 0])[0]
+    notes = [f"{complete.sum():,} rows; {(~complete).sum():,} others have a missing value."]
+    _require_independent(design, "")
+    if drift:
+        values, design, left = steadied(
+            values, design, subjects, pd.factorize(session)[0], position
+        )
+        _require_independent(design, ", apart from slow drift")
+        notes += _lost_to_drift(left)
+    if not subjects.any():
+        notes.append("There is one subject, so the tests say nothing about others.")
+
+    members = list(keys.groupby(list(keys), sort=False).indices.values())
+    slopes = np.stack([_own_slopes(design.to_numpy()[own], values[own]) for own in members])
+    each = keys.iloc[[own[0] for own in members]].reset_index(drop=True)
+    tables = {}
+    if is_course:
+        at = np.arange(values.shape[1]) if times is None else np.asarray(times)
+        shares = _shares(values, design, subjects, slopes)
+        courses = {name: shares[name].estimate() if name in shares else _UNKNOWN for name in terms}
+        tables["regression"] = pd.concat(
+            [pd.DataFrame({"term": name, "time": at, **x}) for name, x in courses.items()],
+            ignore_index=True,
+        )
+        count = at_least(1, permutations, "permutations")
+        tables["clusters"] = cluster_tests(shares, at, count, seed)
+        parts = "subjects" if subjects.any() else "sessions or trials"
+        notes += dict.fromkeys(too_few(len(x.parts), parts) for x in shares.values())
+        each = each.loc[each.index.repeat(len(at))].assign(time=np.tile(at, len(each)))
+    else:
+        fitted = (
+            mixed_model(values[:, 0], design, pd.Series(subjects), random_slopes)
+            if subjects.any()
+            else t_tests(pooled_shares(values, design, None))
+        )
+        tables["regression"] = pd.DataFrame({"term": ["intercept", *terms]}).merge(fitted, "left")
+    own = dict(zip(design.columns[1:], slopes.swapaxes(0, 1)[1:], strict=True))
+    tables["slopes"] = each.reset_index(drop=True).assign(
+        **{name: own[name].ravel() if name in own else np.nan for name in terms}
+    )
+
+    def figures() -> dict[str, Any]:
+        from rlmaps.plots.neural import time_course_figure
+
+        return {"time_course": time_course_figure(tables["regression"], tables["clusters"])}
+
+    options = {"on": names, "by": by, "random_slopes": random_slopes, "drift": drift}
+    record = record_of("regress", options | {"permutations": permutations, "seed": seed})
+    return Result(tables, record, " ".join(filter(None, notes)), figures if is_course else dict)
+
+
+_UNKNOWN = dict.fromkeys(("weight", "se", "t"), np.nan)
+
+
+def _signal(signal: str | ArrayLike, table: Table, times: Sequence[float] | None) -> np.ndarray:
     values = (
         table.numbers(table.find(signal, "The signal"))
         if isinstance(signal, str)
@@ -55,151 +132,79 @@ def regress(
     if (
         values.ndim not in (1, 2)
         or len(values) != len(table)
+        or not values.size
         or (times is not None and values.shape[1:] != (len(times),))
     ):
         raise DataError(
             f"The signal has shape {values.shape}, but needs the table's {len(table):,} rows, and "
             "a column for each time."
         )
-    design = pd.DataFrame(
-        {
-            "intercept": np.ones(len(table)),
-            **{x: table.numbers(table.find(x, "The regression")) for x in names},
-        }
-    )
-    keys = pd.DataFrame(index=design.index)
-    for name in [subject] + [by] * (by is not None and values.ndim == 1):
+    return values
+
+
+def _keys(table: Table, subject: str | None, by: str | None) -> pd.DataFrame:
+    keys = pd.DataFrame({subject or "subject": np.ones(len(table), int)})
+    for name in filter(None, (subject, by)):
         keys[name] = identities(table, table.find(name, "The regression"))
-    complete = design.notna().all(axis=1).to_numpy() & np.isfinite(
-        values.reshape(len(values), -1)
-    ).all(axis=1)
-    values, design, keys = values[complete], design[complete], keys[complete]
-    if keys[subject].nunique() < 2 or np.linalg.matrix_rank(design) < design.shape[1]:
+    return keys
+
+
+def _in_time(table: Table, keys: pd.DataFrame) -> tuple[PerRow, PerRow, PerRow]:
+    """The rows in order of time, with each one's session or run, and its position in that."""
+    labels = [keys[name].to_numpy() for name in keys]
+    labels += [
+        table.labels(x)[0] for x in map(table.column_for, ("session", "run")) if x is not None
+    ]
+    session = keys.groupby(labels, sort=False).ngroup().to_numpy()
+    time = np.arange(len(table), dtype=float)
+    if (column := table.column_for("trial")) is not None:
+        with contextlib.suppress(DataError):
+            trial = table.numbers(column)
+            # Numbers that repeat or are missing say less than the order of the rows.
+            if not (
+                np.isnan(trial).any() or pd.MultiIndex.from_arrays([session, trial]).has_duplicates
+            ):
+                time = trial
+    rows = np.lexsort((time, session))
+    return rows, session[rows], np.arange(len(rows)) - np.searchsorted(session[rows], session[rows])
+
+
+def _require_independent(design: pd.DataFrame, how: str) -> None:
+    if len(design) <= design.shape[1] or rank(design.to_numpy()) < design.shape[1]:
         raise DataError(
-            f"The regression needs two or more subjects, and {listing(names)} must vary "
-            "independently."
+            f"The regression needs more complete rows than terms, and "
+            f"{listing(design.columns[1:])} must vary independently{how}."
         )
-    members = keys.groupby(list(keys), sort=False).indices
-    slopes = np.stack(
-        [_least_squares(design.to_numpy()[rows], values[rows])[1:] for rows in members.values()]
-    )
-    text = f"{complete.sum():,} rows; {(~complete).sum():,} others have a missing value."
-    record = record_of(
-        "regress",
-        {
-            "on": names,
-            "by": by,
-            "random_slopes": random_slopes,
-            "permutations": permutations,
-            "seed": seed,
-        },
-    )
-    owners = keys.iloc[[rows[0] for rows in members.values()]].reset_index(drop=True)
-    if values.ndim == 1:
-        fitted = mixed_model(values, design, keys[subject], random_slopes)
-        return Result(
-            {
-                "regression": fitted,
-                "slopes": owners.assign(**dict(zip(names, slopes.T, strict=True))),
-            },
-            record,
-            text,
+
+
+def _lost_to_drift(left: pd.Series) -> list[str]:
+    notes = [
+        f"{name} changes so slowly, and so alike in all sessions, that drift could mimic "
+        + (
+            f"{1 - share:.0%} of it; its weight rests on the rest."
+            if share
+            else "it; it has no weight."
         )
-    at = np.arange(values.shape[1]) if times is None else np.asarray(times)
-    tables = _time_course(
-        slopes[~np.isnan(slopes).any(axis=(1, 2))],
-        names,
-        at,
-        at_least(1, permutations, "permutations"),
-        seed,
-    )
-    each = owners.loc[owners.index.repeat(len(at))].assign(time=np.tile(at, len(owners)))
-    tables["slopes"] = each.assign(
-        **{name: slopes[:, k].ravel() for k, name in enumerate(names)}
-    ).reset_index(drop=True)
-
-    def figures() -> dict[str, Any]:
-        from rlmaps.plots.neural import time_course_figure
-
-        return {"time_course": time_course_figure(tables["regression"], tables["clusters"])}
-
-    return Result(tables, record, text, figures)
+        for name, share in left[left < 0.5].items()
+    ]
+    return notes + ["If the signal cannot drift, say drift=False."] * bool(notes)
 
 
-def _least_squares(design: np.ndarray, values: np.ndarray) -> np.ndarray:
-    weights, _, rank, _ = np.linalg.lstsq(design, values)
-    return weights if rank == design.shape[1] else np.nan * weights
+def _own_slopes(design: np.ndarray, values: np.ndarray) -> Float[np.ndarray, "term time"]:
+    weights = np.linalg.lstsq(design, values)[0]
+    return weights if rank(design) == design.shape[1] else np.nan * weights
 
 
-def mixed_model(
-    values: Any, design: pd.DataFrame, subjects: pd.Series, random_slopes: bool = False
-) -> pd.DataFrame:
-    """The first column is the intercept. The degrees of freedom are the subjects less one."""
-    from statsmodels.regression.mixed_linear_model import MixedLM
-
-    values = np.asarray(values, float)
-    known, matrix = ~np.isnan(values), design.to_numpy()
-    # Its optimiser needs numbers near 1.
-    unit, scales = values[known].std() or 1.0, np.sqrt((matrix[known] ** 2).mean(axis=0))
-    matrix = matrix[known] / scales
-    with warnings.catch_warnings():
-        # It warns of variances near 0, which leave the fixed effects sound.
-        warnings.simplefilter("ignore")
-        model = MixedLM(
-            values[known] / unit,
-            matrix,
-            pd.factorize(subjects[known])[0],
-            matrix if random_slopes else matrix[:, :1],
-        )
-        fitted = model.fit(method=["bfgs", "powell"])
-        weight, error = (x * unit / scales for x in (fitted.fe_params, fitted.bse_fe))
-    df = subjects[known].nunique() - 1
-    columns = {"term": design.columns, "weight": weight, "se": error, "t": weight / error, "df": df}
-    return pd.DataFrame(
-        columns
-        | {"p": 2 * special.stdtr(df, -np.abs(weight / error)), "converged": fitted.converged}
-    )
-
-
-def _time_course(
+def _shares(
+    values: np.ndarray,
+    design: pd.DataFrame,
+    subjects: PerRow,
     slopes: Float[np.ndarray, "subject term time"],
-    names: list[str],
-    times: np.ndarray,
-    permutations: int,
-    seed: int,
-) -> dict[str, pd.DataFrame]:
-    """A cluster is a stretch with p < 0.05 and one sign; its mass is the sum of t (Maris &
-    Oostenveld 2007)."""
-    count = len(slopes)
-    if count < 2:
-        raise DataError("The regressors must vary within at least two subjects.")
-    flips = np.vstack([np.ones(count), signs(count, permutations, seed)])
-    threshold = special.stdtrit(count - 1, 0.975)
-    courses, clusters = [], []
-    for name, own in zip(names, slopes.swapaxes(0, 1), strict=True):
-        means = flips @ own / count
-        errors = np.sqrt(np.maximum((own**2).mean(axis=0) - means**2, 1e-300) / (count - 1))
-        t = means / errors
-        side = np.sign(t) * (np.abs(t) > threshold)
-        mass = np.zeros((len(t), len(times) + 1))
-        for i in range(len(times)):
-            mass[:, i + 1] = (side[:, i] != 0) * (
-                np.abs(t[:, i]) + (side[:, i] == side[:, i - 1]) * mass[:, i]
-            )
-        edges = np.flatnonzero(np.diff(side[0], prepend=0, append=0))
-        largest = mass.max(axis=1)
-        for start, end in itertools.pairwise(edges):
-            if side[0, start]:
-                p = np.mean(largest >= mass[0, end] * (1 - 1e-12))
-                clusters.append(
-                    (name, times[start], times[end - 1], side[0, start] * mass[0, end], p)
-                )
-        courses.append(
-            pd.DataFrame(
-                {"term": name, "time": times, "weight": means[0], "se": errors[0], "t": t[0]}
-            )
-        )
-    return {
-        "regression": pd.concat(courses, ignore_index=True),
-        "clusters": pd.DataFrame(clusters, columns=["term", "start", "end", "mass", "p"]),
-    }
+) -> dict[str, Shares]:
+    """The subjects' own slopes where most have them, which none do for a term such as a group."""
+    known = slopes[~np.isnan(slopes).any(axis=(1, 2))]
+    if len(known) >= max(len(slopes) / 2, 2):
+        shares = dict(zip(design, map(Shares.of_slopes, known.swapaxes(0, 1)), strict=True))
+    else:
+        shares = pooled_shares(values, design, subjects if subjects.any() else None)
+    return {name: shares[name] for name in design.columns[1:]}

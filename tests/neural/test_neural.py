@@ -128,7 +128,8 @@ def test_a_single_trial_regression_finds_its_weight_and_its_time(planted):
         stats.linregress(x["prediction_error"], course[x.index, 3]).slope
         for _, x in trials.groupby("subject")
     ]
-    assert result.table["t"][3] == pytest.approx(stats.ttest_1samp(slopes, 0).statistic)
+    plain = rl.regress(course, trials, "prediction_error", drift=False, permutations=1)
+    assert plain.table["t"][3] == pytest.approx(stats.ttest_1samp(slopes, 0).statistic)
     assert result.figures["time_course"].axes
 
 

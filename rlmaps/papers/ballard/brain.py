@@ -85,7 +85,12 @@ def _links(trials: pd.DataFrame, runs: pd.DataFrame, found: Findings, seed: int)
     both, random = _errors(trials), np.random.default_rng([seed, 1])
     striatum = 0.3 * both[_FEATURE] + 0.3 * both[_DIFFERENCE] + random.standard_normal(len(both))
     fitted = rl.regress(
-        striatum, both, ["reward", _FEATURE, _DIFFERENCE], by="run", random_slopes=False
+        striatum,
+        both,
+        ["reward", _FEATURE, _DIFFERENCE],
+        by="run",
+        random_slopes=False,
+        drift=False,
     )
     for row in fitted.table.iloc[1:].itertuples():
         found.simulation(f"striatum (0.3 of each error planted), {row.term}, weight", row.weight)
@@ -109,6 +114,6 @@ def _links(trials: pd.DataFrame, runs: pd.DataFrame, found: Findings, seed: int)
     ):
         found.simulation(
             f"across runs, {words}, t",
-            rl.regress(signal, runs, on, random_slopes=False).table["t"][1],
+            rl.regress(signal, runs, on, random_slopes=False, drift=False).table["t"][1],
             paper,
         )
