@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from rlmaps.core import transition
 from rlmaps.core.model import Model, State, responses_of
-from rlmaps.core.scans import Learner, replay
+from rlmaps.core.scans import replay
 from rlmaps.core.steps import Step, Steps
 from rlmaps.data.trials import Trials
 from rlmaps.engine.batches import Coefficients, over_steps
@@ -73,7 +73,7 @@ def forecast(
     return Forecast(responses, np.exp(here[:, :-1]), scores, 1.0)
 
 
-def _draws(model: Learner, steps: Steps, key: PRNGKeyArray) -> dict[str, Array]:
+def _draws(model: Model, steps: Steps, key: PRNGKeyArray) -> dict[str, Array]:
     def report(model: Model, state: State, response: Any, step: Step) -> dict[str, Array]:
         keys = jax.random.split(jax.random.fold_in(key, step.columns["_index"]), _DRAWS)
         return jax.vmap(lambda own: transition.draw(model, response, own))(keys)
@@ -82,7 +82,7 @@ def _draws(model: Learner, steps: Steps, key: PRNGKeyArray) -> dict[str, Array]:
     return replay(model, Steps(steps.columns | {"_index": index}, steps.design), report)
 
 
-def _logliks(model: Learner, steps: Steps) -> dict[str, Array]:
+def _logliks(model: Model, steps: Steps) -> dict[str, Array]:
     def report(model: Model, state: State, response: Any, step: Step) -> dict[str, Array]:
         def score(instead: dict[str, Array]) -> Array:
             return transition.score(model, response, Step({**step.columns, **instead}, step.design))

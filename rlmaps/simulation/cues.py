@@ -33,7 +33,7 @@ def cues_in_view(problem: Problem) -> set[str]:
 
     def predicted(coefficients: list[jax.Array], row: dict[str, jax.Array]) -> list[jax.Array]:
         step = Step(row, model_map.design)
-        model = model_map(coefficients, step)
+        model = model_map(coefficients)
         state = transition.initial_state(model, step.design)
         return jax.tree.leaves(transition.predict(model, state, step))
 

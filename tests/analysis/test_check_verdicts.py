@@ -116,3 +116,15 @@ def test_memory_does_not_grow_with_the_simulations(learners, monkeypatch):
 
     most(4)
     assert most(40) < 1.5 * most(4)
+
+
+def test_a_formulas_column_is_replayed():
+    random = np.random.default_rng(0)
+    laser = random.random((12, 200)) < 0.3
+    steepness = np.where(laser, 1, 6)
+    trials = play(
+        random, reversal(12), learning_rate=0.3, inverse_temperature=steepness, extras=True
+    )
+    trials["laser"] = np.where(laser, "on", "off").ravel()
+    result = rl.check("delta(inverse_temperature ~ laser)", trials, simulations=3, quiet=True)
+    assert "predictions" in result.tables and result.tables["overall"]["p"][0] > 0.01
