@@ -31,11 +31,7 @@ EVIDENCE = {
 
 
 def judged(subjects: pd.DataFrame, evidence: str) -> tuple[pd.DataFrame, str]:
-    """The totals of each subject's scores, with a `verdict`, and the same in words.
-
-    A winner leads every rival clearly, and by more than its subjects' disagreement explains. It
-    must not owe that to a harsh penalty: no rival may gain more than chance gives its parameters.
-    """
+    """The totals of each subject's scores, with a `verdict`, and the same in words."""
     column, factor, words = EVIDENCE[evidence]
     if column not in subjects:
         method = "em" if evidence == "ibic" else "map"
@@ -45,12 +41,11 @@ def judged(subjects: pd.DataFrame, evidence: str) -> tuple[pd.DataFrame, str]:
     lenient = _lenient(subjects[has_evidence], evidence, logs)
     best = logs.sum().idxmax()
     leads = {name: logs[best] - logs[name] for name in logs if name != best}
-    doubts = [
-        name
+    doubts = {
+        name: why
         for name, lead in leads.items()
-        if lead.sum() < max(CLEAR, _margin(lead))
-        or (gain := lenient[name] - lenient[best]).sum() > max(CLEAR / 2, _margin(gain))
-    ]
+        if (why := _doubt(lead, lenient[best] - lenient[name], evidence))
+    }
     table["verdict"] = np.where((table["model"] == best) & (not doubts) & bool(leads), "wins", "")
     table = with_likelihood(table)
     if not leads:
@@ -65,6 +60,18 @@ def with_likelihood(table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
+def _doubt(lead: pd.Series, mild: pd.Series, evidence: str) -> str:
+    """Why a lead names no winner, if it does not. `mild` is the lead under the lenient penalty.
+
+    Under one of the two it must be clear, and more than the subjects' disagreement explains. And
+    the other must not speak against it, or a harsh penalty would hand small models the win.
+    """
+    if not lead.sum() > 0 or all(x.sum() < max(CLEAR, _margin(x)) for x in (lead, mild)):
+        return "which is too little"
+    least = CLEAR / 2 if evidence == "ibic" else -max(CLEAR / 2, _margin(mild))
+    return "but only by the penalty for its rival's size" * bool(mild.sum() < least)
+
+
 def _margin(differences: pd.Series) -> float:
     """What their sum must exceed in a one-sided t test."""
     if (count := len(differences)) < 2:
@@ -73,13 +80,20 @@ def _margin(differences: pd.Series) -> float:
 
 
 def _lenient(subjects: pd.DataFrame, evidence: str, logs: pd.DataFrame) -> pd.DataFrame:
-    """Each subject's score with only what a useless parameter would gain taken off."""
+    """Each subject's score under the mildest penalty that is fair.
+
+    For separate fits it is what a useless parameter gains by chance. For a population it is the
+    BIC's, with the subjects as the observations in place of their trials.
+    """
     if evidence in ("aic", "bic"):
         scores = subjects["loglik"] - subjects["k"] / 2
     elif evidence == "ibic":
         penalty = subjects["ibic"] + 2 * subjects["log_evidence"]
         steps = subjects.groupby("model")["n"].transform("sum")
-        scores = subjects["log_evidence"] - penalty / np.log(np.maximum(steps, 2)) / 2
+        scores = (
+            subjects["log_evidence"]
+            - penalty * np.log(len(logs)) / np.log(np.maximum(steps, 2)) / 2
+        )
     else:
         return logs
     each: dict[str, Float[np.ndarray, " subject"]] = {
@@ -89,16 +103,14 @@ def _lenient(subjects: pd.DataFrame, evidence: str, logs: pd.DataFrame) -> pd.Da
 
 
 def _in_words(
-    table: pd.DataFrame, best: str, leads: dict[str, pd.Series], doubts: list[str], words: str
+    table: pd.DataFrame, best: str, leads: dict[str, pd.Series], doubts: dict[str, str], words: str
 ) -> str:
     rival = min(doubts or leads, key=lambda name: leads[name].sum())
     lead, counts = leads[rival], table["best_for"]
     error = f" ± {lead.std() * np.sqrt(len(lead)):.1f}" * (len(lead) > 1)
     ahead = f"by {words} it leads {rival} by {lead.sum():.1f}{error} in log evidence"
     if doubts:
-        is_small = lead.sum() < max(CLEAR, _margin(lead))
-        why = "which is too little" if is_small else "but that fits better than chance would let it"
-        return f"No model wins. {best} comes first: {ahead}, {why}."
+        return f"No model wins. {best} comes first: {ahead}, {doubts[rival]}."
     text = (
         f"{best} wins for the group as a whole: {ahead}. It is best for {counts[best]:,} of "
         f"{len(lead):,} subjects"
