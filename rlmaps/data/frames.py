@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rlmaps.core.model import Model, outcomes_of, response_of
-from rlmaps.core.steps import MARKS, Design
+from rlmaps.core.steps import DEADLINE, MARKS, OF_PARAMETER, Design
 from rlmaps.data.roles import roles_of
 from rlmaps.data.trials import Trials
 
@@ -31,7 +31,11 @@ def decoded(model: Model, trials: Trials) -> dict[str, Any]:
         if role.may_be_empty and role.name in trials.columns:
             present[role.name] = present.get(role.name, True) & (trials.columns[role.name] != -1)
     for name, values in trials.columns.items():
-        if name not in MARKS and values.ndim == 1:
+        if (
+            name not in (*MARKS, DEADLINE)
+            and not name.startswith(OF_PARAMETER)
+            and values.ndim == 1
+        ):
             shown = (
                 np.where(present[name], values, -1 if name in labels else np.nan)
                 if name in present

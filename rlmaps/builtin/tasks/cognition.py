@@ -22,6 +22,9 @@ class GoNoGo(Checked):
     def design(self) -> Design:
         return Design((0, 1), ("go to avoid", "go to win", "nogo to avoid", "nogo to win"))
 
+    def reward_range(self) -> tuple[float, float]:
+        return -1.0, 1.0
+
     def default_trials(self) -> int:
         return 240
 
