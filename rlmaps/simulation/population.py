@@ -29,7 +29,7 @@ class Expected:
 
     def largest(self, role: str) -> Any:
         if role == REWARD_FROM_START and (ends := self.task.reward_range()) and midway(*ends):
-            return self.task.reward_scale() - abs(midway(*ends))
+            return max(self.task.reward_scale() - abs(midway(*ends)), (ends[1] - ends[0]) / 2)
         return self.task.reward_scale() if role in ("reward", REWARD_FROM_START) else 1.0
 
 
