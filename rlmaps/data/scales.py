@@ -84,7 +84,8 @@ def frames(
     counts = np.add.reduceat(is_real, firsts, dtype=int)
     taught = rewards if counts.sum() == len(rewards) else rewards[is_real]
     long = np.flatnonzero(counts >= _FEWEST)
-    long = long[:: len(long) // _HISTORIES + 1]
+    # Evenly spaced histories could all be of one frame, if frames alternate.
+    long = np.random.default_rng(0).permutation(long)[:_HISTORIES]
     places = counts[long, None] * np.arange(_SAMPLE) // _SAMPLE
     sample = taught[(np.cumsum(counts) - counts)[long, None] + places]
     low, high = np.sort(sample)[:, [_SAMPLE // 10, -1 - _SAMPLE // 10]].T

@@ -27,7 +27,7 @@ def is_at_chance(space: Space, trials: Trials, found: Estimates) -> Bool[np.ndar
     chosen = trials.mark("scored") & trials.mark("responded") if model.is_timed else None
     if chosen is not None:
         coefficients = space.coefficients(found.values)
-        own = over_steps(_of_choices, space.model_map, trials, coefficients, None, True)
+        own = over_steps(_of_choices, space.model_map, trials, coefficients, 1, True)
         loglik = trials.per_unit(np.where(chosen, own.get("loglik", np.nan), 0))
         n = trials.per_unit(1 * chosen)
     if "available" in trials.columns:

@@ -95,15 +95,12 @@ class Accumulation(TimedChoice):
             nodes, weights = np.polynomial.legendre.leggauss(_NODES)
             roots = (nodes + 1) / 2
             times = jnp.maximum(time * roots**2, _EARLIEST)
+            silent = self._at_random.probabilities * untimed
             for action in range(untimed.size):
                 densities = jax.vmap(self.density, (None, 0))(jnp.asarray(action), times)
                 masses = densities * (roots * weights).astype(densities.dtype)
-                waits += (
-                    (untimed[action] & (self._at_random.probabilities[action] > 0))
-                    * time
-                    * masses.sum()
-                )
-            stray += (1 - stray) * (self._at_random.probabilities * untimed).sum()
+                waits += (silent[action] > 0) * time * masses.sum()
+            stray += (1 - stray) * silent.sum()
         return jnp.log((1 - self.part.contaminant) * waits + self.part.contaminant * stray)
 
     def log_prob_untimed(self, choice: Array) -> Scalar:
