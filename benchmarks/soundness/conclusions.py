@@ -183,3 +183,25 @@ def reliability(random: Generator, subjects: int, sessions: int) -> list[bool]:
     rows = table[table["quantity"].str.endswith("reliability")]
     truth = np.array([0.36 / (0.36 + 0.25), 0.35**2 / (0.35**2 + 0.25**2)])
     return ((rows["low"] < truth) & (truth < rows["high"])).tolist()
+
+
+_EACH = [Share(f"95% intervals cover {x}, counting every fit", 0.93) for x in ("the rate", "β")]
+
+
+@study("intervals", *_EACH, studies=20)
+@study("intervals_60_trials", *_EACH, trials=60, studies=20)
+@study("intervals_4_drifting_arms", *_EACH, arms=4, studies=20)
+@study("intervals_map", *_EACH, method="map", studies=20)
+@study("intervals_em", *_EACH, method="em", studies=20)
+@study("intervals_profile", *_EACH, kind="profile", studies=20)
+@study("intervals_bootstrap", *_EACH, kind="bootstrap", studies=20)
+def intervals(random: Generator, trials: int = 200, arms: int = 2, **options: str) -> list[float]:
+    """Of 200 subjects in each study."""
+    truth = population(random, 200)
+    chances = reversal(200, trials) if arms == 2 else drifting(random, 200, trials, arms)
+    table, analysis = (
+        play(random, chances, **truth, extras=True),
+        rl.intervals if "kind" in options else rl.fit,
+    )
+    found = analysis("delta", table, quiet=True, **options).table
+    return [((found[f"{x}_low"] <= y) & (y <= found[f"{x}_high"])).mean() for x, y in truth.items()]

@@ -11,8 +11,7 @@ from rlmaps.analysis import candidates
 from rlmaps.analysis.crossvalidation import steps_held_out, without
 from rlmaps.analysis.predictive_density import compare_posteriors
 from rlmaps.analysis.scores import Scores, followed, is_fit, shared_subjects
-from rlmaps.analysis.verdicts import EVIDENCE as EVIDENCE
-from rlmaps.analysis.verdicts import judged, with_likelihood
+from rlmaps.analysis.verdicts import EVIDENCE, judged, with_likelihood
 from rlmaps.data.options import Names, as_tuple
 from rlmaps.errors import RlmapsError, listing, unknown
 from rlmaps.inference.estimates import Method

@@ -21,10 +21,8 @@ from rlmaps.data.options import Names, as_tuple
 from rlmaps.data.table import Table
 from rlmaps.errors import DataError, RlmapsError, listing, unknown
 from rlmaps.inference.fit import Fit
-from rlmaps.inference.identity import built_in_in, settings_in
-from rlmaps.inference.reuse import Parameters, read_as_before, record_behind
-from rlmaps.parameters.derived import derive
-from rlmaps.problem.catalogue import find_model
+from rlmaps.inference.restoring import problem_behind
+from rlmaps.inference.reuse import Parameters, record_behind
 from rlmaps.problem.definition import Problem
 from rlmaps.results.output import paths_among, record_of
 from rlmaps.results.result import Result
@@ -79,7 +77,7 @@ def groups(
         table, keys, labelled[1] if labelled else factor, bool(labelled), as_tuple(adjust), level
     )
     others = [read(x).table for x in (covariates, data) if x is not None]
-    problem = fits.problem if isinstance(fits, Fit) else _problem_of(fits, data)
+    problem = fits.problem if isinstance(fits, Fit) else _problem_of(fits, table, data)
     if problem is not None and test in (None, "pooled"):
         test, (rows, text) = "pooled", question.pooled(problem, others)
         rows = [row for row in rows if row["parameter"] in (as_tuple(only) or [row["parameter"]])]
@@ -104,20 +102,7 @@ def groups(
     return Result({"groups": result}, record_of("groups", paths | options), text)
 
 
-def problem_behind(record: Any, models: Any, data: Any) -> Problem:
-    model, options = find_model(built_in_in(record) or ""), record["options"]
-    constraints: Any = {x: options.get(x) for x in ("fix", "free", "bounds")}
-    problem = Problem.of(
-        derive(model, settings_in(record)),
-        read_as_before(model, data, record, {}, True),
-        constraints,
-    )
-    if problem.trials.digest() != record["data"]["sha256"]:
-        raise DataError("other")
-    return problem
-
-
-def _problem_of(fits: Parameters, data: Data | None) -> Problem | None:
+def _problem_of(fits: Parameters, table: Table, data: Data | None) -> Problem | None:
     """From `data`, or from where the trials were. A model of the user's own is not run."""
     record = record_behind(fits)
     if record is None or record["command"] != "fit":
@@ -127,7 +112,10 @@ def _problem_of(fits: Parameters, data: Data | None) -> Problem | None:
         x for x in (data, path if path and Path(path).exists() else None) if x is not None
     ):
         with contextlib.suppress(RlmapsError):
-            return problem_behind(record, (), source)
+            problem = problem_behind(record, (), source)
+            # A model object may have held parameters, which its record does not list.
+            counts = table.numbers("aic") / 2 + table.numbers("loglik")
+            return problem if round(np.nanmax(counts)) == len(problem.space.free) else None
     return None
 
 

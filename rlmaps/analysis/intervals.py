@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 import numpy as np
-import pandas as pd
+from jaxtyping import Float
+from scipy import special
 
 from rlmaps.analysis.profiles import profile_ends
 from rlmaps.analysis.refitting import Rival, refits
@@ -14,7 +15,7 @@ from rlmaps.data.options import as_tuple
 from rlmaps.errors import RlmapsError, unknown
 from rlmaps.inference.fit import Fit, FitOptions, split_options
 from rlmaps.inference.methods import refuse_pooling
-from rlmaps.parameters.space import Space
+from rlmaps.parameters.space import PerUnit, Space
 from rlmaps.problem.catalogue import ModelLike, TaskLike
 from rlmaps.problem.definition import Problem
 from rlmaps.results.output import record_of
@@ -43,7 +44,7 @@ def intervals(
 
     Args:
         kind: "profile", for the outermost values that a likelihood-ratio test does not reject;
-            or "bootstrap", for the quantiles of refits to `simulations` from each fit.
+            or "bootstrap", for bias-corrected quantiles of refits to `simulations` from each fit.
         level: the share of true values that the intervals should cover.
         only: the parameters that get an interval; all free ones by default.
         simulate_in, settings: for the bootstrap, as in `check`.
@@ -90,7 +91,25 @@ def _bootstrap(fit: Fit, experiment: Experiment, count: int, level: float) -> np
     for batch, (found,) in refits(
         experiment, space.model_map, truth, units, rivals, (fitting.seed,), "Resampling", count
     ):
-        values = pd.DataFrame(found.estimates.values).groupby(units[batch])
-        for side, share in enumerate(((1 - level) / 2, (1 + level) / 2)):
-            ends[side, units[batch][::count]] = values.quantile(share)
+        own, values = units[batch][::count], found.estimates.values
+        refitted = values.reshape(len(own), count, -1)
+        ends[:, own] = _corrected(refitted, fit.estimates.values[own], level)
     return ends
+
+
+def _corrected(
+    refitted: Float[np.ndarray, "unit simulation free"], values: PerUnit, level: float
+) -> Float[np.ndarray, "2 unit free"]:
+    """Quantiles that are moved against the refits' bias (Efron 1981), which plain ones double."""
+    ordered, count = np.sort(refitted, axis=1), (~np.isnan(refitted)).sum(axis=1)
+    below = (
+        (refitted < values[:, None]).sum(axis=1) + (refitted <= values[:, None]).sum(axis=1) + 1
+    ) / 2
+    bias = special.ndtri(below / (count + 1))
+    shares = special.ndtr(
+        2 * bias + np.multiply.outer([-1, 1], special.ndtri((1 + level) / 2))[:, None, None]
+    )
+    places = np.stack([np.floor(shares[0] * (count - 1)), np.ceil(shares[1] * (count - 1))]).astype(
+        int
+    )
+    return np.array([np.take_along_axis(ordered, x[:, None], axis=1)[:, 0] for x in places])

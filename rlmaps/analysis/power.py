@@ -29,7 +29,7 @@ from rlmaps.results.result import Result
 from rlmaps.runtime.chunks import at_least, progress, tell
 from rlmaps.runtime.hardware import placed
 from rlmaps.simulation.experiments import InTask, batches, seed_of
-from rlmaps.simulation.setup import bound_to, experiment_in
+from rlmaps.simulation.setup import bound_to, experiment_in, refuse_cut_short
 
 DESIGNS = ("between", "within")
 MOST_FITS = 20_000_000
@@ -99,6 +99,8 @@ def power(
     found = with_options(model_for(model, parameters), constraints)
     lengths = dict.fromkeys(np.ravel(trials).tolist() if trials is not None else [None])
     experiments = [experiment_in(task, length, settings, reading, [found]) for length in lengths]
+    for experiment in experiments:
+        refuse_cut_short(experiment)
     found, model_map = bound_to(experiments[0], found, name_of(model), constraints)
     summary = experiments[0].summary(np.arange(1))
     plan = _Plan.of(

@@ -28,7 +28,7 @@ def profile_ends(fit: Fit, wanted: list[int]) -> Float[np.ndarray, "2 unit free"
     is_open = np.zeros(ends.shape, bool)
     for i in wanted:
         if i in search.scanned:
-            ends[:, :, i] = [found.extra[f"{space.free[i]}_{word}"] for word in ("low", "high")]
+            ends[:, :, i] = found.ends[:, i].T
         else:
             is_open[:, :, i] = ~np.isnan(found.loglik)
     sides, units, indices = np.nonzero(is_open)

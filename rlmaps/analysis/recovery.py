@@ -41,7 +41,7 @@ from rlmaps.runtime.chunks import at_least, tell
 from rlmaps.runtime.hardware import placed
 from rlmaps.simulation.experiments import Experiment, InTask, experiment_for, model_map_on
 from rlmaps.simulation.population import draw
-from rlmaps.simulation.setup import bound_to, experiment_in
+from rlmaps.simulation.setup import bound_to, experiment_in, refuse_cut_short
 
 MOST_DATASETS = 10_000_000
 
@@ -109,6 +109,7 @@ def recover(
             for (name, x), s in zip(found.items(), shares, strict=True)
         }
         task = experiment_in(cast(TaskLike, source), trials, settings, reading, found.values())
+        refuse_cut_short(task)
         experiment: Experiment = task
         generators = _in_task(found, task, constraints, parameters, datasets, fitting)
         origin = {"task": task.name, "trials": task.trials, **options}
@@ -321,10 +322,7 @@ def _accuracy(generator: Generator, found: Estimates) -> list[list[Any]]:
         errors, known = pd.Series(values[:, i] - true), ~np.isnan(se)
         correlations = _correlation(true, values[:, i]), _correlation(*ranks[i :: truth.shape[1]])
         spread = [errors.mean(), errors.median(), np.sqrt((errors**2).mean())]
-        covered = (errors.abs() <= 1.959964 * se)[known].mean()
-        if f"{name}_low" in found.extra:
-            ends = (found.extra[f"{name}_{x}"][fitted] for x in ("low", "high"))
-            covered = pd.Series(true).between(*ends).mean()
+        covered = pd.Series(true).between(*found.ends[fitted, i].T).mean()
         flagged = 1 - known.sum() / len(found.loglik)
         rows.append([generator.name, name, *correlations, *spread, covered, flagged])
     return rows
@@ -357,5 +355,5 @@ def _estimates(generator: Generator, found: Estimates) -> pd.DataFrame:
     for i, name in enumerate(space.free):
         columns[TRUE + name] = generator.truth[:, space.model_map.names.index(name)]
         columns |= {name: found.values[:, i], f"{name}_se": found.errors[:, i]}
-        columns |= {x: found.extra[x] for x in (f"{name}_low", f"{name}_high") if x in found.extra}
+        columns |= {f"{name}_low": found.ends[:, i, 0], f"{name}_high": found.ends[:, i, 1]}
     return pd.DataFrame(columns | {"loglik": found.loglik, "flags": found.flags})

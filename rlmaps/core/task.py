@@ -50,6 +50,10 @@ class Task(eqx.Module):
     def default_trials(self) -> int:
         return 200
 
+    def fewest_trials(self) -> int:
+        """With fewer, a phase would be lost. Then no study is planned or recovered in it."""
+        return 1
+
     def most_trials(self) -> int:
         return MOST_STEPS
 

@@ -31,11 +31,11 @@ def with_copies_in_order(space: Space, found: Estimates) -> Estimates:
     if (order := order_of_copies(space, found.values)) is None:
         return found
     values, errors = (np.take_along_axis(x, order, axis=1) for x in (found.values, found.errors))
-    flags = found.flags.copy()
+    ends, flags = np.take_along_axis(found.ends, order[..., None], axis=1), found.flags.copy()
     for unit in np.flatnonzero(flags != ""):
         names = {space.free[old]: new for old, new in zip(order[unit], space.free, strict=True)}
         flags[unit] = " ".join(names.get(word, word) for word in flags[unit].split(" "))
-    return dataclasses.replace(found, values=values, errors=errors, flags=flags)
+    return dataclasses.replace(found, values=values, errors=errors, ends=ends, flags=flags)
 
 
 def _copies(space: Space) -> list[Int[np.ndarray, "copy coefficient"]]:

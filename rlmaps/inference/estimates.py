@@ -42,12 +42,13 @@ class Method:
 class Estimates:
     """What was found for each unit; NaN where it was not fitted. `extra` is the method's own.
 
-    A search keeps the `covariance` only where ties or formulas need it. Methods that pool have a
-    summary of the `population`.
+    `ends` are those of the intervals. A search keeps the `covariance` only where ties or formulas
+    need it. Empirical Bayes has a summary of the `population`.
     """
 
     values: PerUnit
     errors: PerUnit
+    ends: Float[np.ndarray, "unit free 2"]
     loglik: Float[np.ndarray, " unit"]
     converged: Bool[np.ndarray, " unit"]
     flags: np.ndarray
@@ -57,13 +58,13 @@ class Estimates:
 
     @classmethod
     def blank(cls, units: int, free: int) -> "Estimates":
-        values, errors, loglik = (
-            np.full(shape, np.nan) for shape in ((units, free), (units, free), units)
-        )
-        return cls(values, errors, loglik, np.zeros(units, bool), np.full(units, "", object), {})
+        shapes = (units, free), (units, free), (units, free, 2), (units,)
+        values, errors, ends, loglik = (np.full(shape, np.nan) for shape in shapes)
+        flags = np.full(units, "", object)
+        return cls(values, errors, ends, loglik, np.zeros(units, bool), flags, {})
 
     def put(self, units: Units, found: "Estimates", rows: Any = slice(None)) -> None:
-        for name in ("values", "errors", "loglik", "converged", "flags"):
+        for name in ("values", "errors", "ends", "loglik", "converged", "flags"):
             getattr(self, name)[units] = getattr(found, name)[rows]
         if found.covariance is not None:
             if self.covariance is None:

@@ -1,4 +1,4 @@
-"""The way back from a saved posterior to its model and trials. It runs no code that it names."""
+"""The way back from a saved result to its model and trials. It runs no code that it names."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -34,37 +34,40 @@ def restore(
     """Its model is built in, or among `models`. Without `data`, the recorded file is read."""
     tree = trees.load_tree(given)
     record = trees.record_in(tree)
+    problem = problem_behind(record, models, data)
+    space, trials = problem.space, problem.trials.take(problem.trials.usable)
+    if space.model_map.settings.modulations and record["format"] == 1:
+        return problem, Posterior(space, trials, values_in_format_1(tree, problem, trials))
+    values = np.stack([tree.posterior[name].to_numpy() for name in space.free], axis=-1)
+    return problem, Posterior(space, trials, values)
+
+
+def problem_behind(record: Record, models: Sequence[ModelLike], data: Data | None) -> Problem:
+    """That of a posterior or a fit. Only a posterior lists what was fixed and free."""
     options, model = record["options"], _model_of(record, models)
     if data is None and "data" not in options:
         raise RlmapsError(
             "This posterior came from a table in memory, which is needed here. Sample with "
             "keep='loglik'."
         )
-    bounds: Any = {
-        name: tuple(map(float, pair)) for name, pair in options.get("bounds", {}).items()
-    }
+    bounds: Any = {name: tuple(map(float, x)) for name, x in options.get("bounds", {}).items()}
     model = with_defaults(without_values(base_of(model)), record)
     dataset = read_as_before(model, options["data"] if data is None else data, record, {}, True)
-    constraints = Constraints(fix=record["fixed"], free=record["free"], bounds=bounds)
+    fix, free = record.get("fixed", options.get("fix")), record.get("free", options.get("free"))
+    constraints = Constraints(fix=fix, free=free, bounds=bounds)
     if record["format"] == 1:
         constraints["formula"] = options.get("formula")
     problem = Problem.of(derive(model, settings_in(record)), dataset, constraints)
-    problem = dataclasses.replace(problem, name=options["model"])
-    space, trials = problem.space, problem.trials
+    trials, found = problem.trials, list(problem.space.free)
     if record["format"] == 1:
         plain = {name: x for name, x in trials.columns.items() if name[0] != OF_FORMULA}
-        trials = dataclasses.replace(trials, columns=plain)
-    free = space.parameters if record["format"] == 1 else space.free
-    if trials.digest() != record["data"]["sha256"] or list(free) != record["free"]:
+        trials, found = dataclasses.replace(trials, columns=plain), list(problem.space.parameters)
+    if trials.digest() != record["data"]["sha256"] or found != record.get("free", found):
         raise DataError(
             f"The posterior is of {options['model']} on other trials, or of another model. Sample "
             "these."
         )
-    trials = problem.trials.take(trials.usable)
-    if space.model_map.settings.modulations and record["format"] == 1:
-        return problem, Posterior(space, trials, values_in_format_1(tree, problem, trials))
-    values = np.stack([tree.posterior[name].to_numpy() for name in space.free], axis=-1)
-    return problem, Posterior(space, trials, values)
+    return dataclasses.replace(problem, name=options["model"])
 
 
 def _model_of(record: Record, models: Sequence[ModelLike]) -> Model:

@@ -13,6 +13,8 @@ from rlmaps.inference.estimates import Estimates
 from rlmaps.parameters.space import Space
 from rlmaps.runtime.chunks import tell
 
+_STEP = 1e-7
+
 
 def table_of(space: Space, trials: Trials, found: Estimates) -> pd.DataFrame:
     loglik, flags, k = found.loglik, found.flags.copy(), len(space.free)
@@ -23,22 +25,22 @@ def table_of(space: Space, trials: Trials, found: Estimates) -> pd.DataFrame:
     for unit, reason in trials.refusals.items():
         flags[unit] = f"not fitted: {reason}"
     columns: dict[str, Any] = {}
-    value: Any
-    error: Any
+
+    def described(name: str, *each: np.ndarray) -> dict[str, np.ndarray]:
+        pairs = zip(("", "_se", "_low", "_high"), each, strict=True)
+        return {name + suffix: np.where(fitted, x, np.nan) for suffix, x in pairs}
+
     for name in space.reported:
         if name in space.fixed:
-            value, error = space.fixed[name], np.nan
+            columns |= {name: np.where(fitted, space.fixed[name], np.nan), f"{name}_se": np.nan}
         else:
-            value, error = (x[:, space.free.index(name)] for x in (found.values, found.errors))
-        columns |= {
-            name: np.where(fitted, value, np.nan),
-            f"{name}_se": np.where(fitted, error, np.nan),
-        }
+            i = space.free.index(name)
+            columns |= described(name, found.values[:, i], found.errors[:, i], *found.ends[:, i].T)
     for key in (key for key in trials.columns if key.startswith(OF_PARAMETER)):
         name, first = key.removeprefix(OF_PARAMETER), trials.columns[key][trials.firsts]
         columns |= {name: np.where(fitted, first, np.nan), f"{name}_se": np.nan}
-    for name, (value, error) in _summaries(space, trials, found).items():
-        columns |= {name: np.where(fitted, value, np.nan), f"{name}_se": error}
+    for name, each in _summaries(space, trials, found).items():
+        columns |= described(name, *each)
     n, converged = trials.n_scored, found.converged
     columns |= {
         "loglik": loglik,
@@ -58,7 +60,7 @@ def table_of(space: Space, trials: Trials, found: Estimates) -> pd.DataFrame:
     return pd.concat([trials.labels, pd.DataFrame(columns, trials.labels.index)], axis=1)
 
 
-def _summaries(space: Space, trials: Trials, found: Estimates) -> dict[str, tuple[Any, Any]]:
+def _summaries(space: Space, trials: Trials, found: Estimates) -> dict[str, tuple[Any, ...]]:
     """Tied parameters, and each unit's own effects, with errors by the delta method.
 
     One that rests on a coefficient without an error has none, and on one that the unit's trials
@@ -66,21 +68,23 @@ def _summaries(space: Space, trials: Trials, found: Estimates) -> dict[str, tupl
     """
     if not (values := space.summaries(found.values, trials)):
         return {}
-    steps = np.diag(1e-7 * (np.nanmax(np.abs(found.values), axis=0, initial=0) + 1e-3))[:, None]
-    moved, summaries = space.summaries(found.values + steps, trials), {}
-    blank = np.full((*found.values.shape, len(steps)), np.nan)
+    sizes = np.nanmax(np.abs(found.values), axis=0, initial=0) + 1e-3
+    moved = space.summaries(found.values + np.diag(_STEP * sizes)[:, None], trials)
+    blank = np.full((*found.values.shape, len(sizes)), np.nan)
     covariance = blank if found.covariance is None else found.covariance
-    is_open = np.diagonal(covariance, axis1=1, axis2=2) > 1e6 * (1e7 * steps.max(axis=(1, 2))) ** 2
+    is_open = np.diagonal(covariance, axis1=1, axis2=2) > (1e3 * sizes) ** 2
+    summaries, tied = {}, {x.parameter: x.expression for x in space.model_map.settings.ties}
     for name, value in values.items():
-        slopes = np.nan_to_num(moved[name] - value).T / steps.max(axis=(1, 2), initial=0)
-        is_read = np.abs(slopes) > 1e-6 * np.abs(slopes).max(axis=1, keepdims=True, initial=0)
-        slopes = slopes * is_read
+        changes = np.nan_to_num(moved[name] - value).T
+        is_read = np.abs(changes) > 1e-6 * np.abs(changes).max(axis=1, keepdims=True, initial=0)
+        slopes = is_read * changes / (_STEP * sizes)
         error = np.sqrt(np.abs(np.vecdot(slopes, np.matvec(covariance, slopes))))
-        has_error = is_read.any(axis=1) & ~(is_read & np.isnan(found.errors)).any(axis=1)
-        is_unknown = (is_read & is_open).any(axis=1) & (
-            name not in space.model_map.settings.decided
-        )
-        summaries[name] = np.where(is_unknown, np.nan, value), np.where(has_error, error, np.nan)
+        error[~is_read.any(axis=1) | (is_read & np.isnan(found.errors)).any(axis=1)] = np.nan
+        value = np.where((is_read & is_open).any(axis=1) & (name not in tied), np.nan, value)
+        ends = value + np.multiply.outer([-1.96, 1.96], error)
+        if tied.get(name) in space.free:
+            ends = found.ends[:, space.free.index(tied[name])].T
+        summaries[name] = value, error, *ends
     return summaries
 
 

@@ -60,14 +60,14 @@ def regressors(
 
     Args:
         parameters: fits or a posterior of the first model. Without them, whatever the latents
-            depend on is fitted, unless `fix` gives it.
+            depend on is fitted by empirical Bayes, unless `fix` gives it.
         at: "subject" for each one's own parameters, or "group" for the median of them.
         onset: the column of times in seconds.
         duration: of each event; by default the `duration` column, or 0.
         centre: take each run's mean out.
         tr, scans: the repetition time and volumes per run, for nilearn's design matrices.
     """
-    constraints, fitting, reading = split_options(options)
+    constraints, fitting, reading = split_options(options, "em")
     if at not in ("subject", "group"):
         raise unknown("place for parameters", at, ("subject", "group"))
     if (tr is None) != (scans is None) or (tr is not None and not (tr > 0 and (scans or 0) > 1)):

@@ -4,15 +4,13 @@ import dataclasses
 from collections.abc import Mapping
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
 
-from rlmaps.core.model import Model, State
+from rlmaps.builtin.models.bandits import Chance
+from rlmaps.core.model import Model
 from rlmaps.core.parameters import FromRewards, both_ends, following_rewards, midway, with_values
-from rlmaps.core.responses import Choice
 from rlmaps.core.rollout import rollout
-from rlmaps.core.steps import OF_PARAMETER, Design, Step
+from rlmaps.core.steps import OF_PARAMETER
 from rlmaps.core.task import Task
 from rlmaps.data.options import as_tuple
 from rlmaps.data.scales import usual_range, with_outcome
@@ -70,24 +68,11 @@ def as_stored(model: Model, stored: Mapping[str, float | None]) -> Model:
     return with_values(model, {name: x for name, x in values.items() if x is not None})
 
 
-class _Guesser(Model):
-    cues = ()
-
-    def init(self, design: Design, key: PRNGKeyArray | None) -> State:
-        return ()
-
-    def predict(self, state: State, step: Step) -> Choice:
-        return Choice(jnp.zeros(step.design.n_actions))
-
-    def update(self, state: State, step: Step) -> State:
-        return state
-
-
 @jax.enable_x64(True)
 def _range_at_random(task: Task) -> tuple[float, float]:
     """Of the rewards that random choices earn."""
     steps = min(int(task.default_trials() * task.steps_per_trial()), _STEPS)
-    play = jax.vmap(lambda key: rollout(_Guesser(), task, key, steps).columns)
+    play = jax.vmap(lambda key: rollout(Chance(), task, key, steps).columns)
     try:
         columns = jax.jit(play)(jax.random.split(jax.random.key(0), _RUNS))
     except ModelError:

@@ -11,13 +11,14 @@ from typing import Any, Unpack
 import pandas as pd
 
 from rlmaps.analysis import candidates
-from rlmaps.analysis.comparison import EVIDENCE, compare_fits, comparison_settings
+from rlmaps.analysis.comparison import compare_fits, comparison_settings, for_fitting
 from rlmaps.analysis.predictive import run_checks
 from rlmaps.analysis.predictive_density import compare_posteriors
 from rlmaps.analysis.recovery import from_fits, run_recovery
+from rlmaps.analysis.verdicts import EVIDENCE
 from rlmaps.core.packing import Pickles
 from rlmaps.data.dataset import Data, read
-from rlmaps.data.options import as_tuple
+from rlmaps.data.options import Names, as_tuple
 from rlmaps.errors import DataError, RlmapsError
 from rlmaps.inference.estimates import Estimates, Method
 from rlmaps.inference.fit import Fit, FitOptions, split_options
@@ -53,7 +54,11 @@ class Report(Pickles):
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
-        fits = {f"fits of {name}": fit.table for name, fit in self.fits.items()}
+        fits = {
+            f"{kind} of {name}": table
+            for name, fit in self.fits.items()
+            for kind, table in fit.tables.items()
+        }
         return {name: x for result in self._results for name, x in result.tables.items()} | fits
 
     @property
@@ -90,6 +95,7 @@ def report(
     evidence: str | None = None,
     cross_validate: str | None = None,
     folds: int | None = None,
+    hold_out: Names | None = None,
     model: candidates.Models = (),
     simulate_in: TaskLike | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -104,14 +110,14 @@ def report(
     """
     constraints, fitting, reading = split_options(options)
     comparing, fitting = comparison_settings(
-        evidence, cross_validate, folds, fitting, "method" in options
+        evidence, cross_validate, folds, fitting, "method" in options, hold_out
     )
     check_figure_format(figures)
     at_least(2, datasets, "datasets")
     at_least(2, simulations, "simulations")
     given = candidates.flattened(models)
     if posteriors := [each for each in given if is_posterior(each)]:
-        if len(posteriors) < len(given) or any(constraints.values()):
+        if len(posteriors) < len(given) or any(constraints.values()) or hold_out:
             raise RlmapsError("Name models or else posteriors, which bring their own parameters.")
         trees = [load_tree(each) for each in posteriors]
         known, fits = _from_posteriors(
@@ -134,7 +140,7 @@ def report(
             raise
         experiment, obstacle = None, f"Left out. {error}"
     if not posteriors:
-        fits = candidates.fit_all(problems, fitting)
+        fits = candidates.fit_all(for_fitting(problems, comparing), fitting)
     origin = fits[0].options | constraints | comparing | {"model": [p.name for p in problems]}
     origin |= {
         "simulate_in": simulate_in,
@@ -147,8 +153,9 @@ def report(
     if len(posteriors) > 1:
         effort = Effort(seed=fitting.seed, threads=fitting.threads, quiet=fitting.quiet)
         comparison = compare_posteriors(posteriors, comparing, effort, known, trees)
-    elif len(fits) > 1:
-        comparison = compare_fits(fits, comparing)
+    elif len(fits) > 1 or hold_out:
+        comparison = compare_fits(fits, comparing, problems)
+    problems = [fit.problem for fit in fits]
     if experiment is not None:
         refitting = dataclasses.replace(fitting, cohort=len(problems[0].trials.labels))
         recovery = run_recovery(
@@ -207,6 +214,9 @@ def _from_posteriors(
         known.append((problem, posterior))
         identity = identity_of(problem.space, problem.trials)
         fits.append(Fit(problem, dataclasses.replace(fitting, method="nuts"), estimates, identity))
+        # Its effects were sampled with it, and are not sought again.
+        effects = pd.DataFrame(record_in(tree).get("effects"))
+        vars(fits[-1])["effects"] = effects if len(effects) else None
     return known, fits
 
 
@@ -250,6 +260,11 @@ def _fit(fit: Fit, kind: str) -> Html:
         pieces.append(
             figure(parameter_figure(fitted, free, ""), "fits", f"Estimates under {name}.", kind)
         )
+    if fit.effects is not None:
+        pieces += [
+            tag("p", "Effects in the typical subject, with 95% intervals:"),
+            table(fit.effects),
+        ]
     if len(flags):
         pieces.append(table(pd.DataFrame({"flag": flags.index, "fits": flags.to_numpy()})))
     return join(pieces)
@@ -277,8 +292,8 @@ def _recovery(result: Result, kind: str) -> Html:
         "confusion": "The best fit is the model with the lowest BIC on a data set.",
     }
     about = (
-        "The true parameters are the fitted ones. Coverage is of estimate ± 1.96 standard errors, "
-        "among the estimates that are not flagged."
+        "The true parameters are drawn from the fitted population. Coverage is that of every fit's "
+        "95% interval."
     )
     figures = (
         figure(x, name, captions.get(name, "Fitted against true values."), kind)
@@ -300,15 +315,20 @@ def _methods(fits: Sequence[Fit], comparison: Result | None, record: dict[str, A
         f"{options['seed']}){search * (options['method'] not in POOLING)}."
     )
     if comparison is not None:
-        evidence = (
-            "held-out log density"
-            if "elpd" in comparison.table
-            else EVIDENCE[options["evidence"]].words
+        kind = comparison.record["options"].get("evidence")
+        evidence = "held-out log density" if "elpd" in comparison.table else EVIDENCE[kind].words
+        text += f" They were compared by {evidence}, summed over subjects"
+        text += ", with each model's population fitted by empirical Bayes" * (
+            "ibic" in comparison.table
         )
         text += (
-            " They were compared by random-effects model selection with protected exceedance "
-            f"probabilities (Stephan et al. 2009; Rigoux et al. 2014), from {evidence} summed "
-            "within each subject."
+            ". The protected exceedance probabilities (Stephan et al. 2009; Rigoux et al. 2014) rest "
+            "on the same."
+        )
+    if any(fit.effects is not None for fit in fits):
+        text += (
+            " Effects were estimated in a hierarchical model that had the formulas' terms on "
+            "every parameter."
         )
     pages = (
         tag("pre", fit.problem.name, "\n", describe.models(fit.problem.model).partition("\n")[2])

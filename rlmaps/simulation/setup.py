@@ -6,6 +6,7 @@ from typing import Any
 
 from rlmaps.core.model import Model
 from rlmaps.data.options import TableOptions
+from rlmaps.errors import RlmapsError
 from rlmaps.parameters.derived import base_of, settings_of
 from rlmaps.parameters.parameter_map import ParameterMap
 from rlmaps.parameters.space import Constraints
@@ -36,3 +37,11 @@ def bound_to(
     model = in_task(model, constraints, experiment.task, Expected(experiment.task))
     model = suited_to_task(model, constraints, experiment.task)
     return model, ParameterMap(model, experiment.design(model, name))
+
+
+def refuse_cut_short(experiment: InTask) -> None:
+    if experiment.trials < (fewest := experiment.task.fewest_trials()):
+        raise RlmapsError(
+            f"With {experiment.trials:,} trials, {experiment.name} would lose a phase: it needs "
+            f"{fewest:,}. Leave out --trials, and shorten its phases with --set."
+        )

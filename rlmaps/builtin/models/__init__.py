@@ -22,6 +22,7 @@ MODELS: dict[str, tuple[Model, str]] = {
     "delta": (ValueLearner(), "the delta rule with a softmax choice"),
     "dual_rate": (ValueLearner(DualRate()), "separate rates for gains and losses"),
     "forgetting": (ValueLearner(DualRate(), Forgetting()), "dual_rate, and unchosen values decay"),
+    "chance": (bandits.Chance(), "choices at random"),
     "wsls": (bandits.WinStayLoseShift(), "win-stay, lose-shift"),
     "pearce_hall": (bandits.PearceHall(), "a learning rate that follows surprise"),
     "kalman": (bandits.Kalman(), "a Kalman filter for drifting payoffs"),

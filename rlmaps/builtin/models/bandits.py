@@ -56,6 +56,21 @@ class PerStimulus(Model):
         return ("value",)
 
 
+class Chance(Model):
+    """Every action on offer is equally likely. It has no parameters."""
+
+    cues = ()
+
+    def init(self, design: Design, key: PRNGKeyArray | None) -> tuple[()]:
+        return ()
+
+    def predict(self, state: tuple[()], step: Step) -> Choice:
+        return Choice(jnp.zeros(step.design.n_actions))
+
+    def update(self, state: tuple[()], step: Step) -> tuple[()]:
+        return state
+
+
 class WinStayLoseShift(PerStimulus):
     """After a reward above 0 the last choice is repeated with probability win_stay, and otherwise
     with 1 - lose_shift. The other actions share the rest. The first choice is random.

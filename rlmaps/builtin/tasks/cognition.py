@@ -54,6 +54,9 @@ class Selection(Checked):
     def default_trials(self) -> int:
         return self.learning_trials + 90
 
+    def fewest_trials(self) -> int:
+        return self.learning_trials + 1
+
     def offer(self, state: tuple[()], trial: Trial, key: PRNGKeyArray) -> Columns:
         pairs = sorted(itertools.combinations(range(6), 2), key=lambda x: x[0] // 2 != x[1] // 2)
         index = jax.random.randint(

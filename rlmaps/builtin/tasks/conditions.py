@@ -85,6 +85,9 @@ class Conditioned(Checked):
     def design(self) -> Design:
         return self.base.design()
 
+    def fewest_trials(self) -> int:
+        return self.base.fewest_trials()
+
     def most_trials(self) -> int:
         return self.base.most_trials()
 

@@ -31,6 +31,9 @@ class Devaluation(Checked):
     def default_trials(self) -> int:
         return len(self._plan())
 
+    def fewest_trials(self) -> int:
+        return self.default_trials()
+
     def most_trials(self) -> int:
         return self.default_trials()
 
@@ -84,6 +87,9 @@ class Transfer(Checked):
 
     def default_trials(self) -> int:
         return self.pavlovian_sessions + self.instrumental_sessions + 1
+
+    def fewest_trials(self) -> int:
+        return self.default_trials()
 
     def most_trials(self) -> int:
         return self.default_trials()

@@ -78,6 +78,9 @@ class Revaluation(Tabular):
     def default_trials(self) -> int:
         return 3 * self.phase_length
 
+    def fewest_trials(self) -> int:
+        return 2 * self.phase_length + 1
+
     def phase(self, trial: Trial) -> Array:
         return jnp.minimum(trial // self.phase_length, 2)
 
@@ -117,6 +120,9 @@ class Conditioning(Checked):
 
     def default_trials(self) -> int:
         return 2 * self.half
+
+    def fewest_trials(self) -> int:
+        return self.half + 1
 
     def _planned(self, trial: Trial) -> Array:
         stimuli = self.design().stimuli

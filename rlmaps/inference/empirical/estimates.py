@@ -48,12 +48,19 @@ def _of_units(rounds: Rounds) -> Estimates:
     population, modes = rounds.population, rounds.modes
     links = enumerate(population.coefficient_links)
     slopes = np.stack([link.slope(modes[:, i], np) for i, link in links], axis=-1)
-    covariance = rounds.solved.covariances(True) * slopes[:, None] * slopes[..., None]
+    linked = rounds.solved.covariances(True)
+    half = special.ndtri(0.975) * np.sqrt(np.diagonal(linked, axis1=1, axis2=2))
+    ends = (
+        np.minimum(rounds.solved.means - half, modes),
+        np.maximum(rounds.solved.means + half, modes),
+    )
+    covariance = linked * slopes[:, None] * slopes[..., None]
     converged = rounds.has_settled & rounds.is_settled
     evidence = rounds.solved.log_evidence() + rounds.corrections
     return Estimates(
         population.values(modes),
         np.sqrt(np.diagonal(covariance, axis1=1, axis2=2)),
+        np.stack([population.values(x) for x in ends], axis=-1),
         rounds.loglik,
         converged,
         np.where(converged, "", "did not converge").astype(object),
@@ -110,13 +117,14 @@ def _of_log_variances(solved: Solved) -> Float[np.ndarray, "variance variance"]:
     return (vectors / np.maximum(values, 0.1)) @ vectors.T
 
 
-def covariance_of_effects(rounds: Rounds) -> Float[np.ndarray, "effect effect"]:
-    """From leaving out one subject at a time, which does not assume that subjects are normal."""
-    if len(rounds.population.subjects) < FEWEST_FOR_JACKKNIFE:
-        return rounds.solved.covariance
-    others = rounds.solved.without_each()
-    centred = others - others.mean(axis=0)
-    return centred.T @ centred * (1 - 1 / len(others))
+def _variance_along(rounds: Rounds, weights: Float[np.ndarray, " effect"]) -> float:
+    """The larger of the model's, and that from leaving out one subject at a time.
+
+    The second does not assume that subjects are normal, but is too small if they hardly vary.
+    """
+    others = rounds.solved.without_each() @ weights
+    jackknife = (len(others) - 1) * others.var() * (len(others) >= FEWEST_FOR_JACKKNIFE)
+    return float(max(jackknife, weights @ rounds.solved.covariance @ weights))
 
 
 def tested(
@@ -125,21 +133,21 @@ def tested(
     """A t test of a function of a parameter's effects, with its error by the delta method."""
     effects, step = rounds.solved.effects, 1e-5 * np.eye(len(rounds.solved.effects))
     slope = (function(effects + step) - function(effects - step)) / 2e-5
-    effect, se = float(function(effects)), np.sqrt(slope @ covariance_of_effects(rounds) @ slope)
+    effect, se = float(function(effects)), np.sqrt(_variance_along(rounds, slope))
     df = freedom(rounds.population, name, FEWEST_FOR_JACKKNIFE)
     half, p = special.stdtrit(df, (1 + level) / 2) * se, 2 * special.stdtr(df, -abs(effect / se))
     return {"effect": effect, "se": se, "low": effect - half, "high": effect + half, "p": p}
 
 
 def effects_of(rounds: Rounds) -> pd.DataFrame:
-    population, covariance, rows = rounds.population, covariance_of_effects(rounds), []
+    population, rows = rounds.population, []
     for name, contrasts in population.contrasts.items():
         df = freedom(population, name, FEWEST_FOR_JACKKNIFE)
         for contrast in contrasts:
             test = tested(rounds, name, functools.partial(population.effect, name, contrast))
             linked = population.linked(name, contrast)
             linked /= np.linalg.norm(linked)
-            mean, variance = linked @ rounds.solved.effects, linked @ covariance @ linked
+            mean, variance = linked @ rounds.solved.effects, _variance_along(rounds, linked)
             factors = bayes_factors(mean, variance, df, 0, EFFECT_SD**2)
             rows.append({"parameter": name, "contrast": contrast.name} | test | factors)
     return pd.DataFrame(rows)

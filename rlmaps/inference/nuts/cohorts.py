@@ -50,4 +50,5 @@ def estimates_of(posterior: Posterior, converged: bool) -> Estimates:
     loglik = trials.per_unit(step_logliks(space.model_map, trials, space.coefficients(means), 1))
     flags = np.full(count, "" if converged else "did not converge", object)
     marks = np.full(count, converged)
-    return Estimates(means, draws.std(axis=0), loglik, marks, flags, {}, covariance)
+    ends = np.moveaxis(np.quantile(draws, [0.025, 0.975], axis=0), 0, -1)
+    return Estimates(means, draws.std(axis=0), ends, loglik, marks, flags, {}, covariance)

@@ -20,6 +20,7 @@ from rlmaps.inference.optimise.starts import default_starts
 from rlmaps.inference.optimise.uncertainty import (
     blurred,
     flags,
+    interval,
     inverse_curvature,
     poorly_determined,
     standard_errors,
@@ -75,12 +76,15 @@ def _estimates(
     priors, extra = search.descent.stepper.priors, {}
     if priors:
         extra["log_evidence"] = laplace_evidence(priors, optima, search.ranges)
+    ends = interval(optima.values, errors, search.ranges, search.drop)
+    errors[optima.at_low | optima.at_high] = np.nan
     for i in () if priors else search.scanned:
-        errors[:, i], ends = blurred(optima, search, i, errors[:, i], blurs[names[i]])
-        extra[f"{names[i]}_low"], extra[f"{names[i]}_high"] = ends
+        errors[:, i], scanned = blurred(optima, search, i, errors[:, i], blurs[names[i]])
+        ends[:, i] = scanned.T
     vague = poorly_determined(optima, search.ranges)
     errors[vague], words = np.nan, flags(names, optima, unidentified, vague)
-    found = Estimates(optima.values, errors, optima.loglik, optima.converged, words, extra)
+    ends[np.isnan(optima.loglik)] = np.nan
+    found = Estimates(optima.values, errors, ends, optima.loglik, optima.converged, words, extra)
     if keeps_covariance:
         found.covariance = (
             inverse_curvature(optima) * optima.slope[:, None] * optima.slope[..., None]

@@ -101,6 +101,7 @@ def least_squares(space: Space, trials: Trials, fitting: Method) -> Estimates:
         noise,
         values=np.hstack([means.values, noise.values])[:, order],
         errors=np.hstack([means.errors, noise.errors])[:, order],
+        ends=np.hstack([means.ends, noise.ends])[:, order],
         converged=means.converged & noise.converged,
         flags=np.array(
             ["; ".join(filter(None, x)) for x in zip(means.flags, noise.flags, strict=True)], object

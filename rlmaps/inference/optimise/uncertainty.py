@@ -10,6 +10,9 @@ from rlmaps.parameters.space import PerUnit, Ranges
 
 Marks = Bool[np.ndarray, "unit free"]
 
+# The least distance from a bound, in standard errors, that an interval reckons with.
+_ROOM = 2.5
+
 
 def inverse_curvature(optima: Optima) -> Float[np.ndarray, "unit free free"]:
     curvature = np.nan_to_num(optima.curvature, posinf=0, neginf=0)
@@ -20,7 +23,7 @@ def inverse_curvature(optima: Optima) -> Float[np.ndarray, "unit free free"]:
 
 
 def standard_errors(optima: Optima, ranges: Ranges) -> tuple[PerUnit, Marks]:
-    """The standard errors, and which parameters are not identified.
+    """The standard errors, even on a bound, and which parameters are not identified.
 
     That is when the error exceeds the width of the bounds or, without bounds, both ten typical
     ranges and the estimate. Parameters at a bound count as unknown for the others' errors, so
@@ -36,7 +39,25 @@ def standard_errors(optima: Optima, ranges: Ranges) -> tuple[PerUnit, Marks]:
     # On a bound the slope holds an estimate in place, unless the likelihood is all but flat.
     unidentified = (errors > widest) & ~(at_bound & (errors < 1e3 * widest)) | optima.by_prior
     is_known = (optima.converged | ~np.isnan(optima.curvature).all(axis=(1, 2)))[:, None]
-    return np.where(unidentified | at_bound, np.nan, errors), unidentified & is_known
+    return np.where(unidentified, np.nan, errors), unidentified & is_known
+
+
+@np.errstate(all="ignore")
+def interval(
+    values: PerUnit, errors: PerUnit, ranges: Ranges, drop: float
+) -> Float[np.ndarray, "unit free 2"]:
+    """Symmetric on the link's scale, and from bound to bound where there is no error.
+
+    Near a bound that would reach all the way to the other, so there the bound is moved back.
+    """
+    low, high = (x * ranges.scale for x in (ranges.low, ranges.high))
+    below, above = (np.maximum(x, _ROOM * errors) for x in (values - low, high - values))
+    rate = 1 / below + 1 / above
+    reach = np.sqrt(2 * drop) * errors
+    grown = np.expm1(np.multiply.outer([-1, 1], reach * rate))
+    shifts = np.where(rate > 0, grown / (rate + grown / above), np.multiply.outer([-1, 1], reach))
+    ends = np.stack([np.fmax(values + shifts[0], low), np.fmin(values + shifts[1], high)], axis=-1)
+    return np.where(np.isnan(values)[..., None], np.nan, ends)
 
 
 def blurred(

@@ -57,7 +57,7 @@ def analyse(trials: pd.DataFrame, found: Findings) -> dict[str, pd.DataFrame]:
     models = {name: name for name in ("no_learning", *LEARNERS)} | {LATE: LateFeature()}
     sound = with_sound_times(trials)
     for index, table in enumerate([trials] if len(sound) == len(trials) else [trials, sound]):
-        compared = rl.compare(table, models, cross_validate="subjects", quiet=True)
+        compared = rl.compare(table, models, method="mle", cross_validate="subjects", quiet=True)
         _rank(compared.tables["subjects"], found, is_papers=index == 0)
     fits = {name: rl.fit(name, trials, quiet=True) for name in ("no_learning", *LEARNERS)}
     latents = {
