@@ -84,27 +84,16 @@ def regress(
     members = list(keys.groupby(list(keys), sort=False).indices.values())
     slopes = np.stack([_own_slopes(design.to_numpy()[own], values[own]) for own in members])
     each = keys.iloc[[own[0] for own in members]].reset_index(drop=True)
-    tables = {}
     if is_course:
         at = np.arange(values.shape[1]) if times is None else np.asarray(times)
         shares = _shares(values, design, subjects, slopes)
-        courses = {name: shares[name].estimate() if name in shares else _UNKNOWN for name in terms}
-        tables["regression"] = pd.concat(
-            [pd.DataFrame({"term": name, "time": at, **x}) for name, x in courses.items()],
-            ignore_index=True,
-        )
-        count = at_least(1, permutations, "permutations")
-        tables["clusters"] = cluster_tests(shares, at, count, seed)
+        clusters = cluster_tests(shares, at, at_least(1, permutations, "permutations"), seed)
+        tables = {"regression": _courses(shares, terms, at), "clusters": clusters}
         parts = "subjects" if subjects.any() else "sessions or trials"
         notes += dict.fromkeys(too_few(len(x.parts), parts) for x in shares.values())
         each = each.loc[each.index.repeat(len(at))].assign(time=np.tile(at, len(each)))
     else:
-        fitted = (
-            mixed_model(values[:, 0], design, pd.Series(subjects), random_slopes)
-            if subjects.any()
-            else t_tests(pooled_shares(values, design, None))
-        )
-        tables["regression"] = pd.DataFrame({"term": ["intercept", *terms]}).merge(fitted, "left")
+        tables = {"regression": _weights(values, design, subjects, terms, random_slopes)}
     own = dict(zip(design.columns[1:], slopes.swapaxes(0, 1)[1:], strict=True))
     tables["slopes"] = each.reset_index(drop=True).assign(
         **{name: own[name].ravel() if name in own else np.nan for name in terms}
@@ -120,7 +109,27 @@ def regress(
     return Result(tables, record, " ".join(filter(None, notes)), figures if is_course else dict)
 
 
-_UNKNOWN = dict.fromkeys(("weight", "se", "t"), np.nan)
+def _weights(
+    values: np.ndarray,
+    design: pd.DataFrame,
+    subjects: PerRow,
+    terms: list[str],
+    random_slopes: bool,
+) -> pd.DataFrame:
+    """A term that the design has lost keeps an empty row."""
+    fitted = (
+        mixed_model(values[:, 0], design, pd.Series(subjects), random_slopes)
+        if subjects.any()
+        else t_tests(pooled_shares(values, design, None))
+    )
+    return pd.DataFrame({"term": ["intercept", *terms]}).merge(fitted, "left")
+
+
+def _courses(shares: dict[str, Shares], terms: list[str], times: np.ndarray) -> pd.DataFrame:
+    unknown = dict.fromkeys(("weight", "se", "t"), np.nan)
+    found = {name: shares[name].estimate() if name in shares else unknown for name in terms}
+    courses = [pd.DataFrame({"term": name, "time": times, **x}) for name, x in found.items()]
+    return pd.concat(courses, ignore_index=True)
 
 
 def _signal(signal: str | ArrayLike, table: Table, times: Sequence[float] | None) -> np.ndarray:
@@ -143,6 +152,12 @@ def _signal(signal: str | ArrayLike, table: Table, times: Sequence[float] | None
 
 
 def _keys(table: Table, subject: str | None, by: str | None) -> pd.DataFrame:
+    if subject and not table.matching([subject]):
+        raise DataError(
+            f"The table has no column '{subject}'. Name the subjects' column with subject=, or say "
+            "subject=None if all rows are one subject's. "
+            f"Its columns are: {listing(table.frame.columns, 30)}."
+        )
     keys = pd.DataFrame({subject or "subject": np.ones(len(table), int)})
     for name in filter(None, (subject, by)):
         keys[name] = identities(table, table.find(name, "The regression"))

@@ -88,6 +88,8 @@ def test_a_term_of_sessions_is_tested_across_one_subjects_sessions(mice, random)
     assert [row["t"], row["df"], row["p"]] == pytest.approx([test.statistic, 6, test.pvalue])
     two = rl.regress("signal", sessions.query("session < 3"), "group", subject=None)
     assert np.isnan(two.table["p"][1])
+    with pytest.raises(rl.DataError, match="subject=None"):
+        rl.regress("signal", sessions, "group")
 
 
 def test_rows_may_come_in_any_order_and_lack_values(mice):
