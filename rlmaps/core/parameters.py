@@ -186,7 +186,7 @@ def _named(model: Any) -> dict[str, tuple[_Path, Parameter, Any]]:
             if any(isinstance(step, int) for twin in twins for step in twin[fork:]):
                 name += f"_{twins.index(path) + 1}" * (path != twins[0])
             else:
-                name = "_".join(path[fork:])
+                name = "_".join(dict.fromkeys([path[fork], name]))
         if named.setdefault(name, each) is not each:
             raise ModelError(f"Two parts of the model both have a parameter named '{name}'.")
     return named

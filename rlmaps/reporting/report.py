@@ -322,8 +322,8 @@ def _methods(fits: Sequence[Fit], comparison: Result | None, record: dict[str, A
             "ibic" in comparison.table
         )
         text += (
-            ". The protected exceedance probabilities (Stephan et al. 2009; Rigoux et al. 2014) rest "
-            "on the same."
+            ". The protected exceedance probabilities (Stephan et al. 2009; Rigoux et al. 2014) "
+            "rest on the same."
         )
     if any(fit.effects is not None for fit in fits):
         text += (

@@ -8,6 +8,8 @@ import pytest
 from scipy import integrate, optimize, special, stats
 
 import rlmaps as rl
+from benchmarks.soundness import STUDIES
+from benchmarks.soundness import conclusions as conclusions
 from tests.oracles import delta_logliks
 
 
@@ -44,7 +46,9 @@ def test_equal_evidence_gives_uniform_probabilities():
 def test_the_generating_model_wins_and_larger_ones_never_fit_worse():
     trials = rl.simulate("delta", "reversal", subjects=60, trials=240, seed=5, quiet=True)
     result = rl.compare(trials, "delta", "dual_rate", "forgetting", quiet=True)
-    assert result.table.set_index("model")["pep"]["delta"] > 0.95
+    assert result.table["verdict"].tolist() == ["wins", "", ""]
+    by_bic = rl.compare(trials, "delta", "dual_rate", "forgetting", evidence="bic", quiet=True)
+    assert by_bic.table["pep"][0] > 0.95
     loglik = result.tables["subjects"].pivot(index="subject", columns="model", values="loglik")
     assert (loglik.diff(axis=1).iloc[:, 1:] > -1e-7).all(axis=None)
     np.testing.assert_allclose(
@@ -88,7 +92,7 @@ def sessions():
 @pytest.mark.parametrize("over", ["sessions", "subjects"])
 def test_cross_validation_matches_scipy(sessions, over):
     result = rl.compare(
-        sessions, "delta", "dual_rate", cross_validate=over, evidence="cv", quiet=True
+        sessions, "delta", "dual_rate", cross_validate=over, method="mle", evidence="cv", quiet=True
     )
     found = result.tables["subjects"].query("model == 'delta'")["cv_loglik"]
     pieces, expected = dict(list(sessions.groupby(["subject", "session"]))), np.zeros(3)
@@ -101,12 +105,24 @@ def test_cross_validation_matches_scipy(sessions, over):
     np.testing.assert_allclose(found, expected, atol=2e-3)
 
 
-def test_sessions_are_summed_within_subjects_and_cannot_then_be_held_out(sessions):
+def test_sessions_are_summed_within_subjects_and_only_a_population_predicts_them(sessions):
     table = rl.compare(sessions, "delta", "dual_rate", by="session", quiet=True).table
     assert table[["subjects", "k", "n"]].to_numpy().tolist() == [[3, 18, 720], [3, 27, 720]]
+    pooled = rl.compare(
+        sessions, "delta", by="session", cross_validate="sessions", quiet=True
+    ).table
+    assert pooled["cv_n"][0] == 720 and 0.5 < pooled["cv_likelihood"][0] < np.exp(
+        table["loglik"][0] / 720
+    )
     with pytest.raises(rl.DataError, match="two or more for each"):
         rl.compare(
-            sessions, "delta", "dual_rate", by="session", cross_validate="sessions", quiet=True
+            sessions,
+            "delta",
+            "dual_rate",
+            by="session",
+            cross_validate="sessions",
+            method="mle",
+            quiet=True,
         )
 
 
@@ -114,7 +130,7 @@ def test_saved_fits_are_compared_without_the_data(trials, command, tmp_path):
     trials.assign(subject="00" + trials["subject"].astype(str)).to_csv("trials.csv", index=False)
     command("fit", "delta", "trials.csv", "--out", "a.csv")
     command("fit", "dual_rate", "trials.csv", "--out", "b.csv")
-    command("compare", "trials.csv", "delta", "dual_rate", "--out", "direct.csv")
+    command("compare", "trials.csv", "delta", "dual_rate", "--method", "mle", "--out", "direct.csv")
     (tmp_path / "trials.csv").unlink()
     assert (
         command("compare", "a.csv", "b.csv", "--out", "saved.csv", "--per-subject", "each.csv")[0]
@@ -160,3 +176,31 @@ def test_options_go_to_the_models_that_have_the_parameter(trials):
     assert table["k"].tolist() == [8, 8]
     with pytest.raises(rl.RlmapsError, match="Unknown parameter 'los_rate'"):
         rl.compare(trials, "delta", "dual_rate", fix={"los_rate": 0.2})
+
+
+@pytest.mark.parametrize("name", ["two_rates", "one_rate", "two_rates_saved"])
+def test_the_wrong_nested_model_seldom_wins(name):
+    wrong, right = STUDIES[f"conclusions.{name}"].run(12).sum(axis=0)
+    assert wrong <= 1 and right >= 6
+
+
+def test_identical_models_have_no_winner(trials):
+    result = rl.compare(trials, "delta", "dual_rate(loss_rate=gain_rate)", quiet=True)
+    assert result.table["verdict"].tolist() == ["", ""] and "No model wins" in result.text
+
+
+def test_held_out_trials_teach_but_move_no_parameter(sessions):
+    rows = sessions[sessions["session"] == 1]
+    result = rl.compare(rows, "delta", hold_out="trial > 50", method="mle", quiet=True)
+    expected = []
+    for _, own in rows.groupby("subject"):
+        best = best_for([own[:50]])
+        expected.append(delta_logliks(own, *best) - delta_logliks(own[:50], *best))
+    np.testing.assert_allclose(result.tables["subjects"]["cv_loglik"], expected, atol=2e-3)
+    assert result.table[["n", "cv_n"]].to_numpy().tolist() == [[150, 90]]
+    assert result.table["cv_likelihood"][0] == pytest.approx(np.exp(sum(expected) / 90), abs=1e-4)
+    changed = rows.assign(choice=rows["choice"].where(rows["trial"] <= 50, 1))
+    same = [
+        rl.compare(x, "delta", hold_out="trial > 50", quiet=True).table for x in (rows, changed)
+    ]
+    assert same[0]["ibic"][0] == pytest.approx(same[1]["ibic"][0])

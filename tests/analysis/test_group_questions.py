@@ -8,6 +8,8 @@ from statsmodels.formula.api import ols
 from statsmodels.stats.anova import AnovaRM, anova_lm
 
 import rlmaps as rl
+from benchmarks.soundness import STUDIES
+from benchmarks.soundness import conclusions as conclusions
 from tests.oracles import delta_logliks
 
 
@@ -51,10 +53,11 @@ def test_conditions_within_subjects_are_paired_and_corrected():
     assert table["p_holm"].min() == pytest.approx(min(3 * table["p"].min(), 1))
 
 
-def test_a_factor_that_changes_within_a_fit_is_refused(trials):
+def test_a_factor_that_changes_within_a_fit_needs_the_pooled_test(trials):
     fit = rl.fit("delta", trials.assign(drug=trials["trial"] > 30), quiet=True)
-    with pytest.raises(rl.DataError, match="--by drug"):
-        rl.groups(fit, "drug")
+    with pytest.raises(rl.DataError, match="--formula.*~ drug"):
+        rl.groups(fit, "drug", test="t")
+    assert rl.groups(fit, "drug", quiet=True).table["paired"].all()
 
 
 def test_group_tests_on_real_fits_reject_a_true_null_in_5_percent():
@@ -86,7 +89,13 @@ def test_group_tests_on_real_fits_reject_a_true_null_in_5_percent():
 
 @pytest.mark.parametrize(
     ("design", "sessions", "test"),
-    [("between", 1, "t"), ("between", 3, "rank"), ("within", 2, "t")],
+    [
+        ("between", 1, "t"),
+        ("between", 3, "rank"),
+        ("within", 2, "t"),
+        pytest.param("between", 1, None, marks=pytest.mark.slow),
+        pytest.param("within", 2, None, marks=pytest.mark.slow),
+    ],
 )
 def test_power_without_an_effect_is_5_percent(design, sessions, test):
     table = rl.power(
@@ -106,7 +115,12 @@ def test_power_without_an_effect_is_5_percent(design, sessions, test):
 
 def test_power_approaches_that_of_the_true_values():
     """With long sessions only the spread between subjects remains, and power has a closed form."""
-    options = {"effect": {"learning_rate": 0.2}, "fix": {"inverse_temperature": 5}, "quiet": True}
+    options = {
+        "effect": {"learning_rate": 0.2},
+        "fix": {"inverse_temperature": 5},
+        "test": "t",
+        "quiet": True,
+    }
     table = rl.power(
         "delta", "reversal", subjects=[8, 20], trials=[20, 1000], studies=300, **options
     ).table
@@ -197,3 +211,52 @@ def test_profile_ends_are_exact_where_the_likelihood_falls_steeply_near_a_bound(
         own = trials[trials["subject"] == subject]
         held = rl.fit("forgetting", own, fix={"gain_rate": low}, starts=32, quiet=True).table
         assert best[subject] - held["loglik"][0] == pytest.approx(3.8415 / 2, abs=0.01)
+
+
+def test_the_trimmed_test_is_yuens():
+    fits = made_up_fits(np.random.default_rng(0), subjects=23, sessions=1)
+    row = rl.groups(fits, "group", test="trimmed", quiet=True).table.iloc[0]
+    first, second = (x for _, x in fits.groupby("group")["rate"])
+    assert [row["t"], row["p"]] == pytest.approx(
+        [*stats.ttest_ind(second, first, equal_var=False, trim=0.2)]
+    )
+
+
+def test_groups_are_told_apart_and_unequal_trials_do_not_fool_them():
+    found, difference = STUDIES["conclusions.groups"].run(20).T
+    assert found.sum() >= 14 and difference.mean() == pytest.approx(2, abs=0.5)
+    assert STUDIES["conclusions.unequal_trials"].run(20).sum() <= 4
+
+
+def test_saved_fits_find_their_trials_or_withhold_a_test(command, tmp_path):
+    trials = rl.simulate("delta", "reversal", subjects=10, quiet=True).assign(
+        group=lambda x: x["subject"] % 2
+    )
+    trials.query("group == 0 or trial <= 50").to_csv("t.csv", index=False)
+    command("fit", "delta", "t.csv", "--out", "f.csv")
+    pd.read_csv("f.csv")[1:].to_csv("f.csv", index=False)
+    pooled = rl.groups("f.csv", "group", quiet=True)
+    assert pooled.record["options"]["test"] == "pooled" and pooled.table["n_second"][0] == 4
+    (tmp_path / "t.csv").unlink()
+    alone = rl.groups("f.csv", "group", data=trials[["subject", "group"]], quiet=True)
+    assert alone.table["p"].isna().all() and "no test" in alone.text
+
+
+def test_the_range_for_drawing_does_not_bound_the_fits():
+    bounds = {"inverse_temperature": (3, 4)}
+    each = rl.recover("delta", "reversal", bounds=bounds, datasets=50, quiet=True).tables[
+        "estimates"
+    ]
+    assert (
+        each["true_inverse_temperature"].between(3, 4).all()
+        and each["inverse_temperature"].max() > 4.5
+    )
+
+
+def test_no_study_is_planned_without_its_last_phase():
+    with pytest.raises(rl.RlmapsError, match="would lose a phase"):
+        rl.power("imprecise_map", "devaluation", effect={"imprecision": 0.1}, trials=100)
+
+
+def test_the_intervals_of_a_fit_cover():
+    assert (abs(STUDIES["conclusions.intervals"].run(5).mean(axis=0) - 0.95) < 0.025).all()

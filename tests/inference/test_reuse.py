@@ -169,6 +169,16 @@ def test_results_of_format_1_keep_the_defaults_that_they_had(model, name):
     assert_as_when_stored(model, STORED / "format1_points.csv", f"format1_points_{name}")
 
 
+def test_a_posterior_of_format_1_keeps_its_formulas():
+    table, name = STORED / "format1_conditions.csv", "format1_conditions_posterior.nc"
+    found = rl.latents("delta", table, parameters=STORED / name).groupby("subject")["loglik"].sum()
+    # Between anchors, the link keeps 1e-8 of the range away from its bounds.
+    np.testing.assert_allclose(found, json.loads((STORED / "logliks.json").read_text())[name], 1e-5)
+    changed = pd.read_csv(table).assign(pupil=lambda x: x["pupil"][::-1].to_numpy())
+    with pytest.raises(rl.DataError, match="have changed"):
+        rl.latents("delta", changed, parameters=STORED / name)
+
+
 @pytest.mark.parametrize("name", ["fits.csv", "posterior.nc"])
 def test_results_of_format_2_still_know_their_model(name):
     model, table = f"{EXAMPLES}/my_model.py:Fictive", EXAMPLES / "simulated_mice.csv"

@@ -12,6 +12,7 @@ from scipy import special, stats
 
 import rlmaps as rl
 from benchmarks.calibration import ranks
+from rlmaps.builtin.models.values import SingleRate, ValueLearner
 from rlmaps.inference.nuts.diagnostics import leave_one_out
 from tests.oracles import delta_logliks
 from tests.paths import EXAMPLES
@@ -75,16 +76,20 @@ def test_the_hierarchy_matches_quadrature(people, posterior):
         assert abs(row["mean"] - value) < 4 * row["sd"] / np.sqrt(row["ess_bulk"])
 
 
-@pytest.mark.parametrize("pooling", ["none", "complete"])
-def test_a_stated_prior_is_on_the_parameters_own_scale(people, pooling):
-    found = rl.sample(
-        "delta",
-        people,
-        fix=STEEP,
-        pooling=pooling,
-        priors={"learning_rate": "Beta(8, 2)"},
-        quiet=True,
-    )
+class FastRate(SingleRate):
+    learning_rate: rl.Scalar = rl.parameter(0, 1, prior="Beta(8, 2)")
+
+
+@pytest.mark.parametrize(
+    ("pooling", "model", "priors"),
+    [
+        ("none", "delta", {"learning_rate": "Beta(8, 2)"}),
+        ("complete", "delta", {"learning_rate": "Beta(8, 2)"}),
+        ("none", ValueLearner(FastRate()), None),
+    ],
+)
+def test_a_stated_or_declared_prior_is_on_the_parameters_own_scale(people, pooling, model, priors):
+    found = rl.sample(model, people, fix=STEEP, pooling=pooling, priors=priors, quiet=True)
     rate = np.linspace(0.001, 0.999, 999)
     logs = np.array([delta_logliks(rows, rate, 4.0) for _, rows in people.groupby("subject")])
     weights = special.softmax(
@@ -187,7 +192,7 @@ def test_effects_of_groups_conditions_and_trials_come_back():
             and abs(summary["mean"][name] - value) < 3 * summary["sd"][name]
         )
     assert rl.latents("delta", table, parameters=found, quiet=True)["loglik"].notna().all()
-    with pytest.raises(rl.DataError, match="within a subject"):
+    with pytest.raises(rl.RlmapsError, match="no condition of the task"):
         rl.simulate("delta", "reversal", parameters=found)
 
 
