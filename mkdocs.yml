@@ -36,7 +36,8 @@ nav:
       - Your data: data.md
       - Fitting: fitting.md
       - Your own model or task: extending.md
-      - Comparison, groups and conditions: analyses.md
+      - Conditions, groups and ties: conditions.md
+      - Comparison, recovery and power: analyses.md
       - Predictive checks: checks.md
       - Hierarchical fits: bayes.md
       - Sweeps: sweeps.md

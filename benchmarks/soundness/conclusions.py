@@ -10,7 +10,7 @@ from numpy.random import Generator
 from scipy.special import expit, logit
 
 import rlmaps as rl
-from benchmarks.soundness import Mean, Share, study
+from benchmarks.soundness import Mean, Share, study, tasks
 from benchmarks.soundness.learners import (
     drifting,
     log_normal,
@@ -205,3 +205,23 @@ def intervals(random: Generator, trials: int = 200, arms: int = 2, **options: st
     )
     found = analysis("delta", table, quiet=True, **options).table
     return [((found[f"{x}_low"] <= y) & (y <= found[f"{x}_high"])).mean() for x, y in truth.items()]
+
+
+@study("pavlovian", _WRONG, _RIGHT, model="go_nogo", held="pavlovian_bias=0", studies=100)
+@study("planning", _WRONG, _RIGHT, model="two_step", held="model_based_weight=0", studies=40)
+def reduced(random: Generator, model: str, held: str) -> list[bool]:
+    """The true model against one that lacks a part of it."""
+    trials = getattr(tasks, model)(random, 30)
+    table = rl.compare(trials, f"{model}({held})", model, quiet=True).table
+    return (table["verdict"] == "wins").tolist()
+
+
+_NULL = Share("equal groups differ, over all parameters", at_most=0.08)
+
+
+@study("groups_go_nogo", _NULL, model="go_nogo", studies=100)
+@study("groups_two_step", _NULL, model="two_step", studies=40)
+def in_other_task(random: Generator, model: str) -> list[float]:
+    trials = getattr(tasks, model)(random, 30).assign(group=lambda x: x["subject"] % 2)
+    table = rl.groups(rl.fit(model, trials, quiet=True), "group", quiet=True).table
+    return [(table["p"] < 0.05).mean()]

@@ -68,13 +68,13 @@ def check(
         simulations: how often the whole experiment is simulated.
         statistics: your own, in addition: functions from a frame of trials to a number or a Series.
             They are simulated, with estimated outcomes if need be, and do not count toward `p`.
-        parameters: fits to use, for a single model. Without them the models are fitted first.
+        parameters: fits to use, for a single model. Without them, empirical Bayes fits the models.
         simulate_in: if the data do not say what the other actions would have paid: a task, with
             its `settings`, or "estimated" to draw outcomes from nearby trials.
 
     Other keywords are those of `fit`.
     """
-    constraints, fitting, reading = split_options(options)
+    constraints, fitting, reading = split_options(options, "em")
     at_least(2, simulations, "simulations")
     if not isinstance(statistics, Mapping):
         functions = [find_function(each) for each in as_tuple(statistics)]

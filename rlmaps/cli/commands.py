@@ -99,7 +99,7 @@ COMMANDS = {
         ),
     ),
     "check": Command(
-        "set the behaviour of simulated subjects beside the data",
+        "test whether models can have made the data, and show where they depart",
         ("MODEL...", "DATA"),
         (
             o.OUT,

@@ -12,7 +12,13 @@ from rlmaps.data.options import as_tuple
 from rlmaps.errors import DataError, unknown
 from rlmaps.neural.pairs import Pairs, read_trials
 from rlmaps.neural.patterns import Patterns, fisher_z, unit_rows, usable_voxels, whitened
-from rlmaps.neural.permutations import between_regions, flipped_means, shuffled_means, tested
+from rlmaps.neural.permutations import (
+    between_regions,
+    flipped_means,
+    shuffled_means,
+    tested,
+    too_few,
+)
 from rlmaps.neural.regression import mixed_model
 from rlmaps.results.output import paths_among, record_of
 from rlmaps.results.result import Result
@@ -112,7 +118,9 @@ def similarity(
         f"{scheme}. Left out: {dropped:,} voxels that are empty or constant, and {incomplete:,} "
         "trials that lack a value."
     )
-    tell([text], quiet and not (dropped or incomplete))
+    warning = too_few(len(subjects)) * (scheme == "signs")
+    text = f"{text} {warning}".strip()
+    tell([text], quiet and not (dropped or incomplete or warning))
 
     def figures() -> dict[str, Any]:
         from rlmaps.plots.neural import weight_figure

@@ -95,6 +95,12 @@ def read_schedule(
         given["columns"] = {"subject": None, **options.get("columns", {})}
     if per_action := per_action_columns(with_derived(with_options(source_table, options))):
         given["actions"] = tuple(per_action)
+        has_chances = any("probability" in each for each in per_action.values())
+        if has_chances and source_table.matching(["loglik"]):
+            raise DataError(
+                "This table has a `loglik`, so its probabilities are a model's chances of "
+                "choosing, from `latents`, and no payoffs. Name a task, or a real schedule."
+            )
     table = select_rows(with_derived(with_options(source_table, given)))
     wanted = _CUES if per_action else _CUES + _RECORDED
     columns = roles.assign(table, wanted)

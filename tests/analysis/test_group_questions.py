@@ -55,7 +55,7 @@ def test_conditions_within_subjects_are_paired_and_corrected():
 
 def test_a_factor_that_changes_within_a_fit_needs_the_pooled_test(trials):
     fit = rl.fit("delta", trials.assign(drug=trials["trial"] > 30), quiet=True)
-    with pytest.raises(rl.DataError, match="--formula.*~ drug"):
+    with pytest.raises(rl.DataError, match=r"--formula.*~ drug"):
         rl.groups(fit, "drug", test="t")
     assert rl.groups(fit, "drug", quiet=True).table["paired"].all()
 
