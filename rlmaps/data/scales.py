@@ -71,6 +71,7 @@ def range_met(rewards: Values, counts: Int[np.ndarray, " history"]) -> tuple[flo
     return min(low, first), max(high, last)
 
 
+@np.errstate(over="ignore")
 def frames(
     rewards: Values,
     is_real: Bool[np.ndarray, " step"],

@@ -145,7 +145,8 @@ def test_a_slope_varies_between_subjects_where_it_can(few, formula, by, has_slop
     from rlmaps.problem.definition import Problem
 
     trials = few.assign(session=(few["trial"] - 1) // 50, half=(few["trial"] - 1) // 100)
-    problem = Problem.of(f"delta(learning_rate ~ {formula})", rl.read(trials, by=by), {})
+    dataset = rl.read(trials, by=by, reset_at="session")
+    problem = Problem.of(f"delta(learning_rate ~ {formula})", dataset, {})
     assert len(population_of(problem, Structure()).random) == 2 + has_slope
 
 
