@@ -19,6 +19,7 @@ from rlmaps.engine.batches import Coefficients
 from rlmaps.errors import RlmapsError, listing, unknown
 from rlmaps.inference.estimates import Method
 from rlmaps.inference.fit import Fit
+from rlmaps.inference.methods import can_pool
 from rlmaps.inference.optimise.driver import plan, run
 from rlmaps.inference.reuse import Parameters, model_for, read_as_before, record_behind
 from rlmaps.parameters.derived import has_parameter, settings_of
@@ -176,6 +177,13 @@ def refuse_other_trials(fingerprints: Mapping[str, Mapping[str, str]]) -> None:
                 f"{listing(differing, 5)}. Fit both to the same table, with the same --where, "
                 "--unscored and --missing."
             )
+
+
+def pooled_by_default(
+    problems: Sequence[Problem], fitting: Method, options: Mapping[str, Any]
+) -> Method:
+    is_pooled = not options.get("method") and all(can_pool(x.space) for x in problems)
+    return fitting.pooled() if is_pooled and not fitting.priors else fitting
 
 
 def methods_for(problems: Sequence[Problem], fitting: Method) -> list[Method]:

@@ -16,6 +16,7 @@ from rlmaps.data.options import Names, as_tuple
 from rlmaps.errors import RlmapsError, listing, unknown
 from rlmaps.inference.estimates import Method
 from rlmaps.inference.fit import Fit, FitOptions, split_options
+from rlmaps.inference.methods import can_pool
 from rlmaps.inference.nuts.cohorts import structure_of
 from rlmaps.inference.nuts.posterior import Effort
 from rlmaps.inference.nuts.sample import sample_problem, tree_of
@@ -150,6 +151,10 @@ def compare_fits(
     names = candidates.told_apart([each.name for each in scores], fits)
     scores = [dataclasses.replace(x, name=name) for x, name in zip(scores, names, strict=True)]
     candidates.refuse_other_responses({each.name: each.response for each in scores})
+    if settings["evidence"] != "ibic" and not all(
+        x.fit and can_pool(x.fit.problem.space) for x in scores
+    ):
+        settings = settings | {"pooled": False}
     if settings["hold_out"]:
         scores = [x.with_held_out(whole, settings) for x, whole in zip(scores, wholes, strict=True)]
     subjects, left_out = shared_subjects(scores)

@@ -15,6 +15,7 @@ from rlmaps.engine.batches import step_logliks
 from rlmaps.errors import DataError, unknown
 from rlmaps.inference.estimates import Method
 from rlmaps.inference.methods import estimate
+from rlmaps.inference.table import HELD_OUT
 from rlmaps.parameters.space import PerUnit
 from rlmaps.problem.definition import Problem
 from rlmaps.runtime.chunks import at_least
@@ -22,7 +23,6 @@ from rlmaps.runtime.chunks import at_least
 KINDS = ("sessions", "subjects")
 # Separate fits leave up to this many out one at a time.
 _ONE_AT_A_TIME, _FOLDS = 40, 10
-HELD_OUT = "all its trials are held out"
 
 
 def steps_held_out(problem: Problem, expressions: Names) -> Rows:

@@ -21,6 +21,7 @@ from rlmaps.data.options import Names, as_tuple
 from rlmaps.data.table import Table
 from rlmaps.errors import DataError, RlmapsError, listing, unknown
 from rlmaps.inference.fit import Fit
+from rlmaps.inference.methods import can_pool
 from rlmaps.inference.restoring import problem_behind
 from rlmaps.inference.reuse import Parameters, record_behind
 from rlmaps.problem.definition import Problem
@@ -78,7 +79,7 @@ def groups(
     )
     others = [read(x).table for x in (covariates, data) if x is not None]
     problem = fits.problem if isinstance(fits, Fit) else _problem_of(fits, table, data)
-    if problem is not None and test in (None, "pooled"):
+    if problem is not None and (test == "pooled" or (test is None and can_pool(problem.space))):
         test, (rows, text) = "pooled", question.pooled(problem, others)
         rows = [row for row in rows if row["parameter"] in (as_tuple(only) or [row["parameter"]])]
     elif test == "pooled":

@@ -74,7 +74,7 @@ def check(
 
     Other keywords are those of `fit`.
     """
-    constraints, fitting, reading = split_options(options, "em")
+    constraints, fitting, reading = split_options(options)
     at_least(2, simulations, "simulations")
     if not isinstance(statistics, Mapping):
         functions = [find_function(each) for each in as_tuple(statistics)]
@@ -91,6 +91,7 @@ def check(
         if statistics or simulate_in is not None:
             raise
         experiment = None
+    fitting = candidates.pooled_by_default(problems, fitting, options)
     pairs = zip(problems, candidates.methods_for(problems, fitting), strict=True)
     fitted, origins = zip(
         *(coefficients_for(p, parameters, own, draws=True) for p, own in pairs), strict=True

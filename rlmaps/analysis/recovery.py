@@ -22,6 +22,7 @@ from rlmaps.engine.batches import Coefficients
 from rlmaps.errors import RlmapsError
 from rlmaps.inference.estimates import Estimates, Method
 from rlmaps.inference.fit import FitOptions, split_options
+from rlmaps.inference.methods import can_pool
 from rlmaps.inference.reuse import (
     Parameters,
     model_for,
@@ -223,7 +224,9 @@ def from_fits(
     ):
         space = Space(model_map_on(experiment, problem), problem.constraints, keep_given=True)
         true = (
-            _of_population(problem, own, units) if from_population and space.free else truth[units]
+            _of_population(problem, own, units)
+            if from_population and space.free and can_pool(space)
+            else truth[units]
         )
         generators.append(Generator(problem.name, problem.model, space, own, true, units))
     return generators

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from rlmaps.core.model import Model
 from rlmaps.core.parameters import Summary
@@ -122,6 +123,10 @@ def _refit(
     else:
         simulated = experiment.simulate(model_map, truth, units, fitting, seed, first)
         views = [experiment.as_read_by(x.model, simulated, units) for x in rivals]
+    if fitting.method in POOLING:
+        # Data sets on one subject's trials are different subjects.
+        labels = pd.DataFrame({"subject": range(len(units))})
+        views = [dataclasses.replace(x, labels=labels) for x in views]
     return [
         Refit(estimate(rival.space, trials, rival.fitting), trials.n_scored)
         for rival, trials in zip(rivals, views, strict=True)

@@ -16,6 +16,7 @@ from rlmaps.errors import DataError, RlmapsError, listing
 from rlmaps.inference.estimates import Method
 from rlmaps.inference.fit import Fit
 from rlmaps.inference.reuse import record_behind
+from rlmaps.inference.table import HELD_OUT
 from rlmaps.problem.definition import Problem
 from rlmaps.results.output import read_record
 from rlmaps.results.result import Result
@@ -97,7 +98,7 @@ class Scores:
             cv_loglik=crossvalidation.held_out_scores(whole, held, fitting, values),
             cv_n=whole.trials.per_unit(1 * held),
         )
-        is_new = table["flags"].str.endswith(crossvalidation.HELD_OUT)
+        is_new = table["flags"].str.endswith(HELD_OUT)
         table.loc[is_new, [x for x in _SUMMED[:-2] if x in table]] = 0
         return dataclasses.replace(self, table=table)
 

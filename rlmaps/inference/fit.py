@@ -49,17 +49,14 @@ class FitOptions(TableFitOptions, ReadOptions, total=False):
     """The keywords of `fit`, which the functions that fit along the way accept too."""
 
 
-def split_options(
-    options: Mapping[str, Any], method: str = "mle"
-) -> tuple[Constraints, Method, ReadOptions]:
-    """`method` is the default one."""
+def split_options(options: Mapping[str, Any]) -> tuple[Constraints, Method, ReadOptions]:
     rest: Any = dict(options)
-    constraints, ways = (
+    constraints, method = (
         {name: rest.pop(name) for name in kind.__annotations__ if name in rest}
         for kind in (Constraints, Method)
     )
-    stated = {name: value for name, value in ways.items() if value is not None}
-    return cast(Constraints, constraints), Method(**{"method": method, **stated}), rest
+    stated = {name: value for name, value in method.items() if value is not None}
+    return cast(Constraints, constraints), Method(**stated), rest
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -5,6 +5,7 @@ import dataclasses
 from rlmaps.data.resident import Fittable
 from rlmaps.data.table import Table
 from rlmaps.data.trials import Trials
+from rlmaps.engine.protocol import MANY_PARAMETERS
 from rlmaps.errors import RlmapsError, unknown
 from rlmaps.inference.copies import with_copies_in_order
 from rlmaps.inference.estimates import Estimates, Method
@@ -56,6 +57,11 @@ def estimate(
 
         return posterior_means(space, trials, fitting, table)
     return least_squares(space, trials, fitting)
+
+
+def can_pool(space: Space) -> bool:
+    """Whether a default may rest on a population. That of a network would take too long."""
+    return len(space.free) <= MANY_PARAMETERS
 
 
 def refuse_pooling(fitting: Method, analysis: str) -> None:

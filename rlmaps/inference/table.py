@@ -13,6 +13,7 @@ from rlmaps.inference.estimates import Estimates
 from rlmaps.parameters.space import Space
 from rlmaps.runtime.chunks import tell
 
+HELD_OUT = "all its trials are held out"
 _STEP = 1e-7
 
 
@@ -100,4 +101,4 @@ def announce(table: pd.DataFrame, trials: Trials, quiet: bool) -> None:
         raise DataError("No subject could be fitted.\n" + "\n".join(lines))
     flagged = int((table["flags"] != "").sum()) - len(failed)
     tell([f"Fitted {len(table) - len(failed):,} of {len(table):,}; {flagged:,} with flags."], quiet)
-    tell(lines)
+    tell([line for line in lines if not line.endswith(HELD_OUT)])

@@ -67,7 +67,7 @@ def regressors(
         centre: take each run's mean out.
         tr, scans: the repetition time and volumes per run, for nilearn's design matrices.
     """
-    constraints, fitting, reading = split_options(options, "em")
+    constraints, fitting, reading = split_options(options)
     if at not in ("subject", "group"):
         raise unknown("place for parameters", at, ("subject", "group"))
     if (tr is None) != (scans is None) or (tr is not None and not (tr > 0 and (scans or 0) > 1)):
@@ -78,7 +78,9 @@ def regressors(
     )
     events = _events(problems[0], onset, duration)
     run = events.groupby(list(events.columns[:-2]), sort=False).ngroup().to_numpy()
-    methods = candidates.methods_for(problems, fitting)
+    methods = candidates.methods_for(
+        problems, candidates.pooled_by_default(problems, fitting, options)
+    )
     sources = [_Source(problem, names, own) for problem, own in zip(problems, methods, strict=True)]
 
     def combined(each: Sequence[pd.DataFrame]) -> pd.DataFrame:
