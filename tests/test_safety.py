@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import rlmaps as rl
+from rlmaps.analysis.studies import PooledTest
 from rlmaps.builtin.models.song import Daeb
 from rlmaps.inference.nuts import sampler
 from rlmaps.inference.optimise.search import Search
@@ -112,9 +113,15 @@ def interrupt_after(monkeypatch, owner, name, allowed):
         ("recover delta dual_rate reversal --datasets 30 --out out", Search, "_search"),
         (
             "power delta reversal --effect learning_rate=0.1 --subjects 4 --trials 20,30,40 "
-            "--studies 5 --out p.csv",
+            "--studies 5 --test t --out p.csv",
             Search,
             "_search",
+        ),
+        (
+            "power delta reversal --effect learning_rate=0.1 --subjects 4 --trials 30 "
+            "--studies 5 --out p.csv",
+            PooledTest,
+            "_tested",
         ),
         (
             "sample delta t.csv --fix inverse_temperature=4 --summary s.csv --out p.nc",

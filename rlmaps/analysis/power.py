@@ -1,17 +1,17 @@
 """The chance that a study detects an effect, from simulating and refitting whole studies."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 
 from rlmaps.analysis.contrasts import TESTS, contrast
 from rlmaps.analysis.refitting import Rival, refits, space_for_refits
-from rlmaps.analysis.studies import SIDE, PooledTest, pool_of, repeated
+from rlmaps.analysis.studies import SIDE, PooledStudies, PooledTest, Tests, Truth, pool_of, repeated
 from rlmaps.errors import RlmapsError, unknown
 from rlmaps.inference.effects import is_affordable, with_terms_added
 from rlmaps.inference.fit import TableFitOptions, split_options
@@ -26,17 +26,14 @@ from rlmaps.problem.binding import with_options
 from rlmaps.problem.catalogue import ModelLike, TaskLike, name_of
 from rlmaps.results.output import record_of
 from rlmaps.results.result import Result
-from rlmaps.runtime.chunks import at_least, progress, tell
+from rlmaps.runtime.chunks import at_least, run_jobs, tell
 from rlmaps.runtime.hardware import placed
-from rlmaps.simulation.experiments import InTask, batches, seed_of
+from rlmaps.simulation.experiments import InTask, seed_of
 from rlmaps.simulation.setup import bound_to, experiment_in, refuse_cut_short
 
 DESIGNS = ("between", "within")
 MOST_FITS = 20_000_000
-
-Truth = Float[np.ndarray, "study side subject session coefficient"]
-# The estimated effect, and its p.
-Tests = Float[np.ndarray, "size study name 2"]
+_STUDIES_PER_JOB = 4
 
 
 @placed
@@ -237,26 +234,20 @@ class _Plan:
         self, experiment: InTask, truth: Truth, sizes: list[int], constraints: Constraints
     ) -> Tests:
         fitting, model_map = self.rival.fitting, self.rival.space.model_map
-        test, flat = self._test(experiment, constraints), truth.reshape(-1, truth.shape[-1])
+        test = self._test(experiment, constraints)
         side, subject, session = np.indices(truth.shape[1:4]).reshape(3, -1)
         labels = pd.DataFrame({"subject": subject + side * (self.design == "between") * sizes[-1]})
         labels = labels.assign(**{SIDE: side}, session=session)
-        tests = np.empty((len(sizes), len(truth), len(self.effect), 2))
-        with progress(len(truth), f"Studies of {experiment.trials:,} trials", fitting.quiet) as bar:
-            for batch in batches(experiment, len(flat), len(labels)):
-                seed = seed_of(fitting.seed, experiment.trials, 0)
-                simulated = experiment.simulate(
-                    model_map, flat[batch], batch, fitting, seed, int(batch[0])
-                )
-                trials = experiment.as_read_by(test.model, simulated, batch)
-                for start in range(0, len(batch), len(labels)):
-                    for i, size in enumerate(sizes):
-                        units = np.flatnonzero(subject < size)
-                        tests[i, batch[start] // len(labels)] = test(
-                            trials.take(start + units), labels.iloc[units].reset_index(drop=True)
-                        )
-                    bar.update()
-        return tests
+        seed = seed_of(fitting.seed, experiment.trials, 0)
+        studies = PooledStudies(experiment, model_map, test, labels, subject, sizes, seed)
+        found = run_jobs(
+            lambda own: functools.partial(studies, truth[own], int(own[0])),
+            np.array_split(np.arange(len(truth)), -(-len(truth) // _STUDIES_PER_JOB)),
+            threads=fitting.threads,
+            doing=f"Studies of {experiment.trials:,} trials",
+            quiet=fitting.quiet,
+        )
+        return np.concatenate([tests for _, tests in found], axis=1)
 
     def _test(self, experiment: InTask, constraints: Constraints) -> PooledTest:
         model, space, fitting = self.rival

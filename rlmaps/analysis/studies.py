@@ -11,20 +11,28 @@ from scipy import special
 
 from rlmaps.core.model import Model
 from rlmaps.data.table import Table
-from rlmaps.data.trials import Trials
+from rlmaps.data.trials import Trials, Units
 from rlmaps.engine.batches import Coefficients
 from rlmaps.errors import RlmapsError
-from rlmaps.inference.empirical.estimates import fitted_population, tested
+from rlmaps.inference.empirical.estimates import population_for, tested
+from rlmaps.inference.empirical.rounds import Rounds, all_behind
 from rlmaps.inference.estimates import Method
+from rlmaps.inference.population import Population
 from rlmaps.inference.reuse import Parameters, table_in
+from rlmaps.parameters.parameter_map import ParameterMap
 from rlmaps.parameters.space import Space
 from rlmaps.parameters.tables import read_parameters
 from rlmaps.runtime.chunks import tell
+from rlmaps.runtime.resuming import remembered
 from rlmaps.simulation.experiments import InTask
 from rlmaps.simulation.population import draw, drawn_ranges
 
 # The column that tells a study's two groups or conditions apart.
 SIDE = "_side"
+
+Truth = Float[np.ndarray, "study side subject session coefficient"]
+# The estimated effect, and its p.
+Tests = Float[np.ndarray, "size study name 2"]
 
 
 def pool_of(
@@ -97,10 +105,47 @@ class PooledTest:
         """The effect and its p. `labels` are each unit's subject and side."""
         table = Table.of_frame(pd.DataFrame({SIDE: trials.per_step(labels[SIDE].to_numpy())}))
         trials = dataclasses.replace(trials, labels=labels, rows=None)
-        rounds = fitted_population(self.space, trials, self.fitting, table)
-        population, found = rounds.population, []
+        population = population_for(self.space, trials, self.fitting, table)
+        return remembered(
+            lambda: (self.names, all_behind(population, self.fitting)),
+            lambda: [self._tested(population)],
+        )[0]
+
+    def _tested(self, population: Population) -> Float[np.ndarray, "name 2"]:
+        rounds, found = Rounds(population, self.fitting), []
         for name in self.names:
             contrast = population.contrasts[name][0]
             test = tested(rounds, name, functools.partial(population.effect, name, contrast))
             found.append([test["effect"], test["p"]])
         return np.array(found)
+
+
+@dataclasses.dataclass(frozen=True)
+class PooledStudies:
+    """Simulates studies, and tests the first subjects of each side, in each of the `sizes`.
+
+    `labels` are those of one study's units, and `places` say which subject of their side they are.
+    """
+
+    experiment: InTask
+    model_map: ParameterMap
+    test: PooledTest
+    labels: pd.DataFrame
+    places: Units
+    sizes: list[int]
+    seed: int
+
+    def __call__(self, truth: Truth, first: int) -> Tests:
+        pairs = enumerate(truth.reshape(len(truth), len(self.places), -1), first)
+        return np.stack([self._one(values, number) for number, values in pairs], axis=1)
+
+    def _one(self, values: Coefficients, number: int) -> Float[np.ndarray, "size name 2"]:
+        units = number * len(values) + np.arange(len(values))
+        simulated = self.experiment.simulate(
+            self.model_map, values, units, self.test.fitting, self.seed, int(units[0])
+        )
+        trials = self.experiment.as_read_by(self.test.model, simulated, units)
+        each = (np.flatnonzero(self.places < size) for size in self.sizes)
+        return np.array(
+            [self.test(trials.take(x), self.labels.iloc[x].reset_index(drop=True)) for x in each]
+        )

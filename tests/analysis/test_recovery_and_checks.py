@@ -24,9 +24,8 @@ def test_recovery_reports_what_its_estimates_show(tmp_path):
         np.corrcoef(each["learning_rate"], each["true_learning_rate"])[0, 1]
     )
     assert row["bias"] == pytest.approx(error.mean())
-    assert row["coverage"] == pytest.approx(
-        ((error / each["learning_rate_se"]).dropna().abs() < 1.96).mean()
-    )
+    ends = each["learning_rate_low"], each["learning_rate_high"]
+    assert row["coverage"] == pytest.approx(each["true_learning_rate"].between(*ends).mean())
     assert row["correlation"] > 0.85 and 0.9 < row["coverage"] < 0.98
     other = each["inverse_temperature"] - each["true_inverse_temperature"]
     assert result.tables["tradeoffs"]["correlation"][0] == pytest.approx(
@@ -54,7 +53,7 @@ def test_the_confusion_matrix_and_its_inverse():
 def test_recovery_on_own_trials_uses_the_fits_and_keeps_the_misses(sticky):
     data = sticky.assign(choice=sticky["choice"].where(sticky["trial"] % 2 == 0))
     fits = rl.fit("delta", data, quiet=True).table
-    each = rl.recover("delta", data, datasets=40, quiet=True).tables["estimates"]
+    each = rl.recover("delta", data, parameters=fits, datasets=40, quiet=True).tables["estimates"]
     np.testing.assert_allclose(each["true_learning_rate"], fits["learning_rate"].repeat(2))
     assert each["loglik"].min() > 100 * np.log(0.5) - 1e-6
 

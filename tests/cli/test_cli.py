@@ -44,8 +44,13 @@ def test_simulate_fit_and_latents_agree_with_python_and_each_other(command):
     assert (status, out) == (0, "") and "Subjects: 3" in err
     fits = table_in("fits.csv")
     assert list(fits) == [
-        *("subject", "learning_rate", "learning_rate_se", "inverse_temperature"),
-        *("inverse_temperature_se", "loglik", "n", "aic", "bic", "converged", "flags"),
+        "subject",
+        *(
+            name + end
+            for name in ("learning_rate", "inverse_temperature")
+            for end in ("", "_se", "_low", "_high")
+        ),
+        *("loglik", "n", "aic", "bic", "converged", "flags"),
     ]
     assert fits["loglik"].tolist() == rl.fit("delta", trials, quiet=True).table["loglik"].tolist()
 

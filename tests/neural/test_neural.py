@@ -22,7 +22,9 @@ VALUES = {"learning_rate": 0.3, "inverse_temperature": 4.0}
 def timed(trials):
     onsets = np.random.default_rng(0).uniform(4, 8, len(trials))
     trials = trials.assign(
-        run=(trials["trial"] - 1) // 30 + 1, choice=trials["choice"].mask(trials["trial"] == 7)
+        run=(trials["trial"] - 1) // 30 + 1,
+        choice=trials["choice"].mask(trials["trial"] == 7),
+        trial=(trials["trial"] - 1) % 30 + 1,
     )
     return trials.assign(
         onset=pd.Series(onsets).groupby([trials["subject"], trials["run"]]).cumsum()
@@ -79,7 +81,7 @@ def test_values_stay_with_their_onsets_past_a_missed_trial(timed, command, tmp_p
 
 
 def test_group_parameters_are_the_median_of_the_fits(timed):
-    rate = rl.fit("delta", timed, quiet=True).table["learning_rate"].median()
+    rate = rl.fit("delta", timed, method="em", quiet=True).table["learning_rate"].median()
     at_group, stated = (
         rl.regressors("delta", timed, quiet=True, **x).table
         for x in ({"at": "group"}, {"fix": {"learning_rate": rate}})
@@ -286,7 +288,7 @@ def test_exports_have_valid_names_and_every_file_and_nothing_else_is_printed(tri
         choice=table["choice"].mask(table.index == 4),
     )
     table.to_csv("task-bandit.csv", index=False)
-    words = "regressors", "delta", "task-bandit.csv", "--tr", 2, "--scans", 70
+    words = "regressors", "delta", "task-bandit.csv", "--tr", 2, "--scans", 70, "--reset-at", "run"
     assert command(*words)[1].startswith("subject,run,onset")
     assert command(*words, "--out", "out")[:2] == (0, "")
     runs = pd.read_csv("out/runs.csv", dtype=str)

@@ -23,15 +23,22 @@ from rlmaps.parameters.space import PerUnit, Space
 FEWEST_FOR_JACKKNIFE = 3
 
 
+def population_for(
+    space: Space, trials: Trials, fitting: Method, table: Table | None
+) -> Population:
+    """Of the usable units."""
+    if not len(trials.usable):
+        raise DataError(f"No subject can be fitted: {listing(set(trials.refusals.values()))}.")
+    structure = Structure(correlations=fitting.correlations, priors=fitting.priors)
+    return Population(space, trials.take(trials.usable), table, structure)
+
+
 def fitted_population(
     space: Space, trials: Trials, fitting: Method, table: Table | None, scored: Rows | None = None
 ) -> Rounds:
-    """Of the usable units. If only some steps are `scored`, a unit may have none."""
-    if not len(usable := trials.usable):
-        raise DataError(f"No subject can be fitted: {listing(set(trials.refusals.values()))}.")
-    structure = Structure(correlations=fitting.correlations, priors=fitting.priors)
-    population = Population(space, trials.take(usable), table, structure)
-    fitted = None if scored is None else trials.with_columns(scored=scored).take(usable)
+    """If only some steps are `scored`, a unit may have none."""
+    population = population_for(space, trials, fitting, table)
+    fitted = None if scored is None else trials.with_columns(scored=scored).take(trials.usable)
     return Rounds(population, fitting, fitted)
 
 

@@ -6,12 +6,14 @@ the mode, as Laplace would, they bias the population wherever a likelihood is sk
 """
 
 import functools
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 from scipy import special
 
 from rlmaps.data.trials import Trials
+from rlmaps.engine.batches import current_code
 from rlmaps.errors import unknown
 from rlmaps.inference.copies import order_of_copies
 from rlmaps.inference.empirical import moments
@@ -20,7 +22,9 @@ from rlmaps.inference.empirical.mixed import Mixed, Normal, Sites, Solved, power
 from rlmaps.inference.empirical.modes import Modes, first_modes, modes_from
 from rlmaps.inference.estimates import Method
 from rlmaps.inference.population import Population
+from rlmaps.parameters.parameter_map import fingerprint
 from rlmaps.parameters.priors import log_density
+from rlmaps.runtime import hardware
 from rlmaps.runtime.chunks import at_least, thread_count
 
 # So wide that it holds only an effect which the data leave open. In a link's widths.
@@ -30,7 +34,8 @@ _UNIT_SETTLED, _SETTLED = 0.1, 0.03
 # The log density by which another mode must win, for a unit to move there.
 _CLEAR = 1.0
 _SEARCHES = 3
-# For each coefficient. Larger models get more, while a round stays within so many steps.
+# For each coefficient. While a round stays within so many steps, large models get more, and the
+# smallest get 128 in all.
 _POINTS, _STEPS = 32, 10_000_000
 
 
@@ -52,7 +57,7 @@ class Rounds:
         modes = _in_order(modes, population, self.likelihoods)
         self.is_finite = np.isfinite(modes.cost).any(axis=0)
         size, steps = x.shape[1], int(population.trials.starts[-1])
-        more = max(min(_STEPS // (_POINTS * size * steps), size - 1, 4), 1)
+        more = max(min(_STEPS // (_POINTS * size * steps), max(size - 1, 4 // size), 4), 1)
         self._reach, self._count = np.ones(len(x)), more * _POINTS * size
         self._cloud = moments.Cloud.of(len(x), self._count, size, self._seed)
         blank = Sites(np.zeros((*x.shape[:2], x.shape[1])), np.zeros(x.shape[:2]))
@@ -110,6 +115,16 @@ class Rounds:
         """What the likelihoods add to the log evidence of their sites, by importance sampling."""
         logs = self.weighted_points(self.likelihoods, 2 * self._count)[1]
         return np.where(self.is_finite, special.logsumexp(logs, axis=0), np.nan)
+
+
+def all_behind(population: Population, fitting: Method) -> tuple[Any, ...]:
+    """What its rounds depend on, as arrays and text, for `remembered`."""
+    space, trials = population.space, population.trials
+    # A built-in model's code is not traced, but its fields say what it is.
+    code = current_code(space.model_map, trials.columns), repr(fingerprint(space.model_map.model))
+    shape = space.free, space.fixed, population.coefficient_links, population.random
+    effort = population.blocks, fitting.seed, fitting.max_iterations, hardware.current().engine
+    return *code, trials.digest(), repr((shape, effort)), population.design, _prior(population)
 
 
 def _in_order(modes: Modes, population: Population, likelihoods: Likelihoods) -> Modes:
