@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rlmaps.builtin.models import MODELS, PARTS
+from rlmaps.builtin.models import HBAYESDM, MODELS, PARTS
 
 _TASKS: dict[tuple[str, ...], tuple[str, dict[str, Any]]] = {
     ("kalman", "delta+bonus"): ("bandit", {"arms": 4, "drift": 0.05}),
@@ -27,5 +27,5 @@ _TASKS: dict[tuple[str, ...], tuple[str, dict[str, Any]]] = {
 PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
     name: next((task for names, task in _TASKS.items() if name in names), ("reversal", {}))
     for name in (*MODELS, *(f"delta+{part}" for part in PARTS))
-    if name != "chance"
+    if name != "chance" and name not in HBAYESDM
 }

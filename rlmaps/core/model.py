@@ -98,6 +98,10 @@ class Model(eqx.Module):
         """Derive columns or leave subjects out, once, with NumPy."""
         return trials
 
+    def _default_options(self, table: "Table") -> Any:
+        """Options for reading this table, where the user's own say nothing else."""
+        return {}
+
     def _starting_at(self, step: Step) -> "Model | None":
         """The model whose `init` begins learning at this step, if that depends on the step."""
         return None

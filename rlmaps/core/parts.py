@@ -123,6 +123,9 @@ class Wrapper(Model):
     def prepare(self, trials: "Trials") -> "Trials":
         return call(self.base, "prepare", trials)
 
+    def _default_options(self, table: "Table") -> Any:
+        return self.base._default_options(table)
+
     def _starting_at(self, step: Step) -> Model | None:
         return self.base._starting_at(step)
 

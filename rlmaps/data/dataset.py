@@ -108,6 +108,7 @@ def with_options(table: Table, options: Any) -> Table:
 def laid_out(model: Model, data: Dataset) -> Dataset:
     """The data with a row for each of the model's steps, and the columns that options derive."""
     table, response = with_options(data.source, data.options), as_role(model.response)
+    table = with_options(table, merged(model._default_options(table), data.options))
     names = [x for role in (response.name, response.source) if role for x in names_for(role)]
     names += [*response.synonyms, *map(str, table.reading.columns.values())]
     for expression in (table.reading.derive.get(x) for x in (response.name, response.source or "")):

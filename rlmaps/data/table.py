@@ -89,14 +89,14 @@ class Table:
             self.codebook.note_made(name)
         return dataclasses.replace(self, frame=frame)
 
-    def repeat(self, times: int) -> "Table":
+    def repeat(self, times: int | Codes) -> "Table":
         """A copy that has each row so many times in turn."""
-        frame = self.frame.iloc[np.arange(len(self.frame)).repeat(times)]
+        rows = np.arange(len(self.frame)).repeat(times)
         return dataclasses.replace(
             self,
-            frame=frame,
-            locate=lambda row: self.locate(row // times),
-            file_starts=[start * times for start in self.file_starts],
+            frame=self.frame.iloc[rows],
+            locate=lambda row: self.locate(int(rows[row])),
+            file_starts=np.searchsorted(rows, self.file_starts).tolist(),
         )
 
     def file_of(self, rows: Codes) -> Codes:

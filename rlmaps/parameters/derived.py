@@ -7,25 +7,24 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array
 
-from rlmaps.core import transition
 from rlmaps.core.checks import call
 from rlmaps.core.labels import simplify
 from rlmaps.core.model import Model, Role, Roles, State
-from rlmaps.core.parameters import Redeclaring, declarations, entries_of, values_of, with_values
-from rlmaps.core.parts import Wrapper, checked
+from rlmaps.core.parameters import declarations, entries_of, values_of, with_values
+from rlmaps.core.reparametrised import Reparametrised
 from rlmaps.core.steps import Design, Step
 from rlmaps.core.task import Task
+from rlmaps.core.ties import Tie, in_order, new_parameters
 from rlmaps.data.trials import Trials
 from rlmaps.errors import ModelError, RlmapsError
 from rlmaps.parameters.modulation import Modulation
 from rlmaps.parameters.settings import Settings
-from rlmaps.parameters.ties import Tie, in_order, new_parameters
 from rlmaps.parameters.variables import Variable
 
 
-class Derived(Redeclaring, Wrapper):
+class Derived(Reparametrised):
     """Its parameters are the coefficients that the settings leave.
 
     Formulas, and ties of a vector's entries, wait until `problem.binding` knows the experiment.
@@ -53,10 +52,6 @@ class Derived(Redeclaring, Wrapper):
     def cues(self) -> Roles:  # type: ignore[override]
         return (*self.base.cues, *(Role(x.key, optional=True) for x in self.variables.values()))
 
-    @property
-    def is_timed(self) -> bool:  # type: ignore[override]
-        return self.base.is_timed
-
     def at(self, step: Step | None) -> Model:
         """The plain model that takes a step; or, for None, the one at the first anchors."""
         if self.is_waiting:
@@ -71,22 +66,10 @@ class Derived(Redeclaring, Wrapper):
         known |= {name: jnp.stack([known[x] for x in entries]) for name, entries in self.vectors}
         return with_values(self.base, known)
 
-    def init(self, design: Design, key: PRNGKeyArray | None) -> State:
-        return transition.initial_state(self.at(None), design, key)
-
-    def predict(self, state: State, step: Step) -> Any:
-        return transition.predict(self.at(step), state, step)
-
-    def update(self, state: State, step: Step) -> State:
-        return checked(self.at(step), "update", state, step)
-
-    def remember(self, state: State, step: Step) -> State:
-        return checked(self.at(step), "remember", state, step)
-
     def latents(self, state: State, step: Step) -> Mapping[str, Array]:
         known = values_of(self)
         own = {x.parameter: x.value(known, step.columns, jnp) for x in self.modulations}
-        return {**call(self.at(step), "latents", state, step), **own}
+        return {**super().latents(state, step), **own}
 
     def summaries(self, known: Mapping[str, Any], trials: Trials) -> dict[str, Any]:
         """What follows from the units' coefficients: average values, effects and tied values."""

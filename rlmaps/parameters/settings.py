@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from rlmaps.core.labels import as_number
+from rlmaps.core.ties import Tie
 from rlmaps.errors import RlmapsError
 from rlmaps.parameters.formulas import Formula, read_formula
 from rlmaps.parameters.modulation import Modulation
-from rlmaps.parameters.ties import Tie
 
 _SYNTAX = (
     "Between the brackets, commas separate settings such as lapse=0, loss_rate=gain_rate, "

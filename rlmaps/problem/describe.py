@@ -7,7 +7,8 @@ from typing import Any
 
 import equinox as eqx
 
-from rlmaps.builtin.models import MODELS, PARTS
+from rlmaps.builtin.models import HBAYESDM, MODELS, PARTS
+from rlmaps.builtin.models.hbayesdm import Port
 from rlmaps.builtin.presets import PRESETS
 from rlmaps.builtin.tasks import TASKS
 from rlmaps.builtin.tasks.conditions import Conditioned
@@ -34,7 +35,9 @@ def models(model: ModelLike | None = None) -> Text:
     """The built-in models and parts; or one model's equations, parameters and columns."""
     if model is None:
         return _page(
-            "Models\n" + _aligned([[name, about] for name, (_, about) in MODELS.items()]),
+            "Models\n" + _aligned([[x, MODELS[x][1]] for x in MODELS if x not in HBAYESDM]),
+            "Those of hBayesDM, under its parameters' names\n"
+            + _aligned([[name, port.rules] for name, port in HBAYESDM.items()]),
             "Parts, added as in delta+lapse+stickiness\n"
             + _aligned([[name, about] for name, (_, about) in PARTS.items()]),
             "Your own model is my_file.py:MyModel. `rlmaps models NAME` describes one.",
@@ -53,6 +56,8 @@ def models(model: ModelLike | None = None) -> Text:
         + f": {listing(role.labels)}" * bool(role.labels)
         for role in roles_of(base_of(found))
     ]
+    if isinstance(port := base_of(found), Port):
+        columns = ["subjID", *port.file_columns]
     sessions = "carries across" if found.learns_across_sessions else "starts afresh in each of the"
     return _page(
         name_of(model),
@@ -125,6 +130,8 @@ def _docs(node: Any) -> Iterator[str]:
             )
             if kind.__doc__ and not generic and not kind.__doc__.startswith(f"{kind.__name__}("):
                 yield inspect.cleandoc(kind.__doc__)
+        if isinstance(node, Port):
+            yield node.definition
         for field in dataclasses.fields(node):
             yield from _docs(getattr(node, field.name))
 

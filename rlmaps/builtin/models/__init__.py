@@ -14,6 +14,7 @@ from rlmaps.builtin.models import (
     timing,
     traces,
 )
+from rlmaps.builtin.models.hbayesdm import ports
 from rlmaps.builtin.models.values import DualRate, Forgetting, ValueLearner
 from rlmaps.core.model import Model
 from rlmaps.core.parts import Part
@@ -70,3 +71,6 @@ PARTS: dict[str, tuple[Part, str]] = {
     "ddm": (timing.Diffusion(), "reaction times by drift diffusion, for two actions"),
     "race": (timing.Race(), "reaction times by a race, for any number of actions"),
 }
+
+HBAYESDM = ports(MODELS, PARTS)
+MODELS |= {name: (port, port.definition) for name, port in HBAYESDM.items()}

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from rlmaps.builtin.models.values import initial_value, inverse_temperature, require_rewards_within
 from rlmaps.core.model import Model
-from rlmaps.core.parameters import Scalar, parameter, per_reward
+from rlmaps.core.parameters import Scalar, in_rewards, parameter, per_reward
 from rlmaps.core.responses import Choice
 from rlmaps.core.steps import Design, Step
 
@@ -138,8 +138,8 @@ class Kalman(Softmax):
 
     Q += gain * (reward - Q), and S *= 1 - gain
 
-    Then all drift: Q += decay * (initial_value - Q), and S = (1 - decay)² S + drift². The logit
-    also gains uncertainty_bonus * √S.
+    Then all drift: Q += decay * (initial_value + decay_shift - Q), and S = (1 - decay)² S + drift².
+    The logit also gains uncertainty_bonus * √S.
     """
 
     drift: Scalar = parameter(
@@ -148,6 +148,7 @@ class Kalman(Softmax):
     initial_value: Scalar = initial_value()
     initial_variance: Scalar = parameter(0, 100, fixed=1.0)
     decay: Scalar = parameter(0, 1, typical=(0.01, 0.2), fixed=0.0)
+    decay_shift: Scalar = parameter(-10, 10, typical=(-0.3, 0.3), fixed=0.0, unit=in_rewards)
     uncertainty_bonus: Scalar = parameter(-20, 20, fixed=0.0)
 
     def start(self, actions: int) -> tuple[Any, ...]:
@@ -162,7 +163,7 @@ class Kalman(Softmax):
         gain = chosen * rows[1] / (rows[1] + 1)
         means = rows[0] + gain * (reward - rows[0])
         return (
-            means + self.decay * (self.initial_value - means),
+            means + self.decay * (self.initial_value + self.decay_shift - means),
             (1 - self.decay) ** 2 * (1 - gain) * rows[1] + self.drift**2,
         )
 
@@ -171,8 +172,8 @@ class Kalman(Softmax):
 
 
 class ExperienceWeighted(Softmax):
-    """Experience-weighted attraction, as in den Ouden et al. (2013). Experience N starts at 1. For
-    the chosen action:
+    """Experience-weighted attraction, as in den Ouden et al. (2013). Experience N starts at
+    initial_experience. For the chosen action:
 
     N' = experience_retention * N + 1
     Q = (value_retention * N * Q + reward) / N'
@@ -180,9 +181,10 @@ class ExperienceWeighted(Softmax):
 
     value_retention: Scalar = parameter(0, 1, typical=(0.3, 0.9))
     experience_retention: Scalar = parameter(0, 1, typical=(0.1, 0.8))
+    initial_experience: Scalar = parameter(0, 100, typical=(0, 2), fixed=1.0)
 
     def start(self, actions: int) -> tuple[Any, ...]:
-        return 0.0, 1.0
+        return 0.0, self.initial_experience
 
     def learn(self, rows: Rows, chosen: Row, reward: Scalar) -> Rows:
         experience = self.experience_retention * rows[1] + 1

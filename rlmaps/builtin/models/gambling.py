@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from rlmaps.builtin.models.preferences import prospect_utility
 from rlmaps.core.model import Model
 from rlmaps.core.parameters import Scalar, parameter
 from rlmaps.core.responses import Choice
@@ -56,10 +57,7 @@ class Prospect(Gambling):
     consistency: Scalar = parameter(0, 5, typical=(0.4, 1.5))
 
     def utility(self, step: Step) -> Scalar:
-        size = jnp.where(step.reward == 0, 1, jnp.abs(step.reward) / self.pay_scale)
-        return jnp.exp(self.curvature * jnp.log(size)) * jnp.where(
-            step.reward < 0, -self.loss_aversion, step.reward > 0
-        )
+        return prospect_utility(step.reward / self.pay_scale, self.curvature, self.loss_aversion)
 
     def attraction(self, state: State) -> Decks:
         return state[0]

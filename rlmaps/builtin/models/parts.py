@@ -136,6 +136,31 @@ class Sensitivity(Part):
         return reward * jnp.where(reward < 0, self.loss_sensitivity, 1)
 
 
+class Sensitivities(Sensitivity):
+    """Here a reward above 0 is also multiplied, by gain_sensitivity."""
+
+    gain_sensitivity: Scalar = parameter(0, 20)
+
+    def perceive(self, reward: Scalar) -> Scalar:
+        return super().perceive(reward) * jnp.where(reward > 0, self.gain_sensitivity, 1)
+
+
+class Sign(Part):
+    """Only the sign of a reward counts: it is 1, 0 or -1."""
+
+    def perceive(self, reward: Scalar) -> Scalar:
+        return jnp.sign(reward)
+
+
+class Mirror(Part):
+    """The value of the other action is kept at minus that of the chosen one."""
+
+    needs_values = True
+
+    def revise(self, unchosen: PerAction, step: Step) -> PerAction:
+        return jnp.full_like(unchosen, -unchosen[step.choice])
+
+
 class Forgets(Part):
     """The values of the actions not chosen decay toward 0: Q(s, b) *= 1 - forgetting_rate"""
 

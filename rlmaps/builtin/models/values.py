@@ -53,7 +53,7 @@ def require_rewards_within(trials: "Trials", limit: float) -> "Trials":
 
 class Rate(eqx.Module):
     @abc.abstractmethod
-    def __call__(self, errors: Float[Array, " action"]) -> Float[Array, "..."]:
+    def __call__(self, errors: Float[Array, " action"], reward: Scalar) -> Float[Array, "..."]:
         """How far each value would move toward a reward, as a share of its prediction error."""
 
 
@@ -65,7 +65,7 @@ class SingleRate(Rate):
 
     learning_rate: Scalar = parameter(0, 1, about="share of the prediction error that is learned")
 
-    def __call__(self, errors: Float[Array, " action"]) -> Float[Array, "..."]:
+    def __call__(self, errors: Float[Array, " action"], reward: Scalar) -> Float[Array, "..."]:
         return self.learning_rate
 
 
@@ -78,8 +78,21 @@ class DualRate(Rate):
     gain_rate: Scalar = parameter(0, 1, about="learning rate for a reward above the value")
     loss_rate: Scalar = parameter(0, 1, about="learning rate for a reward below the value")
 
-    def __call__(self, errors: Float[Array, " action"]) -> Float[Array, "..."]:
+    def __call__(self, errors: Float[Array, " action"], reward: Scalar) -> Float[Array, "..."]:
         return jnp.where(errors > 0, self.gain_rate, self.loss_rate)
+
+
+class OutcomeRate(Rate):
+    """The chosen value moves toward the reward, at one rate after a win and another otherwise:
+
+    Q(s, a) += (win_rate if reward > 0 else loss_rate) * (reward - Q(s, a))
+    """
+
+    win_rate: Scalar = parameter(0, 1)
+    loss_rate: Scalar = parameter(0, 1)
+
+    def __call__(self, errors: Float[Array, " action"], reward: Scalar) -> Float[Array, "..."]:
+        return jnp.where(reward > 0, self.win_rate, self.loss_rate)
 
 
 class Forgetting(eqx.Module):
@@ -116,7 +129,7 @@ class ValueLearner(Model):
     def update(self, values: Values, step: Step) -> Values:
         shown = values[step.stimulus]
         errors = step.reward - shown
-        learned = shown + self.rate(errors) * errors
+        learned = shown + self.rate(errors, step.reward) * errors
         unchosen = shown if self.forgetting is None else self.forgetting(shown)
         return values.at[step.stimulus].set(jnp.where(step.chosen > 0, learned, unchosen))
 

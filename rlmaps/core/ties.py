@@ -6,6 +6,7 @@ import difflib
 import functools
 import math
 import operator
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -47,7 +48,7 @@ class Tie:
         try:
             if len(text) > _LONGEST:
                 raise SyntaxError
-            tie = cls(parameter, ast.unparse(ast.parse(text.strip(), mode="eval")))
+            tie = cls(parameter, ast.unparse(_parsed(text.strip())))
             tie.value(dict.fromkeys(tie.sources, np.float64(0.5)), np)
         except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:
             functions = listing(name for name, _ in _FUNCTIONS)
@@ -59,7 +60,7 @@ class Tie:
 
     @functools.cached_property
     def _tree(self) -> ast.expr:
-        return ast.parse(self.expression, mode="eval").body
+        return _parsed(self.expression)
 
     @property
     def sources(self) -> list[str]:
@@ -114,6 +115,15 @@ class Tie:
                     span, usual = tied.high - tied.low, (tied.typical[1] - tied.typical[0]) / 4
                     return declaration(-span, span, typical=(-usual, usual), unit=tied.unit)
         return declaration()
+
+
+def _parsed(text: str) -> ast.expr:
+    """`lambda` is a keyword of Python's, but a usual name for a parameter."""
+    tree = ast.parse(re.sub(r"\blambda\b", "_lambda_", text), mode="eval").body
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and node.id == "_lambda_":
+            node.id = "lambda"
+    return tree
 
 
 def _limits(declared: Parameter) -> tuple[float, float]:
