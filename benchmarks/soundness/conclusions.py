@@ -203,8 +203,26 @@ def intervals(random: Generator, trials: int = 200, arms: int = 2, **options: st
         play(random, chances, **truth, extras=True),
         rl.intervals if "kind" in options else rl.fit,
     )
-    found = analysis("delta", table, quiet=True, **options).table
+    return _covered(analysis("delta", table, quiet=True, **options).table, truth)
+
+
+def _covered(found: pd.DataFrame, truth: dict[str, np.ndarray]) -> list[float]:
     return [((found[f"{x}_low"] <= y) & (y <= found[f"{x}_high"])).mean() for x, y in truth.items()]
+
+
+@study(
+    "intervals_forgetting",
+    Share("they cover the forgetting rate of `forgetting+stickiness`", 0.93),
+    Share("and its stickiness", 0.93),
+    studies=20,
+)
+def larger_model(random: Generator) -> list[float]:
+    truth = {
+        "forgetting_rate": logit_normal(random, 0.2, 0.6, 200),
+        "stickiness": random.normal(0.4, 0.3, 200),
+    }
+    table = play(random, reversal(200), **population(random, 200), **truth)
+    return _covered(rl.fit("forgetting+stickiness", table, quiet=True).table, truth)
 
 
 @study("pavlovian", _WRONG, _RIGHT, model="go_nogo", held="pavlovian_bias=0", studies=100)

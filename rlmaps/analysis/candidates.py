@@ -1,10 +1,11 @@
 """Several models on one table: shared options, comparability, and their fits."""
 
 import dataclasses
+import functools
 import itertools
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from rlmaps.engine.batches import Coefficients
 from rlmaps.errors import RlmapsError, listing, unknown
 from rlmaps.inference.estimates import Method
 from rlmaps.inference.fit import Fit
-from rlmaps.inference.methods import can_pool
+from rlmaps.inference.methods import can_pool, estimate
 from rlmaps.inference.optimise.driver import plan, run
 from rlmaps.inference.reuse import Parameters, model_for, read_as_before, record_behind
 from rlmaps.parameters.derived import has_parameter, settings_of
@@ -28,11 +29,17 @@ from rlmaps.parameters.space import Constraints
 from rlmaps.problem.binding import with_options
 from rlmaps.problem.catalogue import ModelLike, find_model, name_of
 from rlmaps.problem.definition import Problem
-from rlmaps.runtime.chunks import tell
+from rlmaps.runtime.chunks import side_by_side, tell
+
+if TYPE_CHECKING:
+    from rlmaps.inference.empirical.rounds import Rounds
 
 Models: TypeAlias = ModelLike | Sequence[ModelLike]
+Populations: TypeAlias = Sequence["Rounds | None"]
 
 _MOST_GUESSES = 256
+# Fitting so few takes less time than compiling.
+_FEW_STEPS = 50_000
 
 
 def named(models: Any) -> dict[str, ModelLike]:
@@ -191,12 +198,38 @@ def methods_for(problems: Sequence[Problem], fitting: Method) -> list[Method]:
     return [dataclasses.replace(fitting, **share) for share in shares]
 
 
+def populations_of(pairs: Sequence[tuple[Problem, Method]]) -> Populations:
+    """None for a model with nothing free."""
+    from rlmaps.inference.empirical.estimates import fitted_population
+
+    def one(problem: Problem, fitting: Method) -> "Rounds | None":
+        space, table = problem.space, problem.dataset.table
+        return (
+            fitted_population(space, problem.trials, fitting.pooled(), table)
+            if space.free
+            else None
+        )
+
+    works, fitting = [functools.partial(one, *pair) for pair in pairs], pairs[0][1]
+    return side_by_side(works, fitting.threads, "Pooling", fitting.quiet)
+
+
 def fit_all(problems: Sequence[Problem], fitting: Method) -> list[Fit]:
     """Fits in which no model falls below one that it contains."""
-    fits = []
-    for problem, own in zip(problems, methods_for(problems, fitting), strict=True):
+    methods, fits = methods_for(problems, fitting), []
+    works = [
+        functools.partial(estimate, x.space, x.trials, own, x.dataset.table)
+        for x, own in zip(problems, methods, strict=True)
+    ]
+    is_small = problems[0].trials.starts[-1] <= _FEW_STEPS and fitting.method != "nuts"
+    found = (
+        side_by_side(works, fitting.threads, "", True)
+        if is_small and len(works) > 1
+        else (work() for work in works)
+    )
+    for problem, own, estimates in zip(problems, methods, found, strict=True):
         tell([f"{problem.name}:"], fitting.quiet or len(problems) == 1)
-        fits.append(Fit.of(problem, own))
+        fits.append(Fit.of(problem, own, estimates))
     if fitting.method == "mle":
         by_size = sorted(range(len(fits)), key=lambda i: len(problems[i].space.free))
         for large in by_size:

@@ -144,9 +144,12 @@ def for_fitting(problems: Sequence[Problem], settings: dict[str, Any]) -> Sequen
 
 
 def compare_fits(
-    fits: Sequence[Any], settings: dict[str, Any], wholes: Sequence[Problem] = ()
+    fits: Sequence[Any],
+    settings: dict[str, Any],
+    wholes: Sequence[Problem] = (),
+    populations: candidates.Populations = (),
 ) -> Result:
-    """`wholes` are the problems with their held-out trials, if any are."""
+    """`wholes` are the problems with any held-out trials; `populations` are given if known."""
     scores = [Scores.of(fit) for fit in fits]
     names = candidates.told_apart([each.name for each in scores], fits)
     scores = [dataclasses.replace(x, name=name) for x, name in zip(scores, names, strict=True)]
@@ -164,7 +167,10 @@ def compare_fits(
     if settings["cross_validate"]:
         scores = [each.cross_validated(subjects, settings) for each in scores]
     if all(x.fit and (settings["pooled"] or x.fit.fitting.method == "em") for x in scores):
-        scores = [each.with_population() for each in scores]
+        rounds = populations or candidates.populations_of(
+            [(x.fit.problem, x.fit.fitting) for x in scores if x.fit]
+        )
+        scores = [x.with_population(own) for x, own in zip(scores, rounds, strict=True)]
     subjects, left_out = shared_subjects(scores)
     tell([f"Left out of every model: {listing(x, 50)} ({why})." for why, x in left_out.items()])
     each_subject = pd.concat([each.summed(subjects) for each in scores], ignore_index=True)

@@ -130,7 +130,10 @@ def recover(
             coefficients_for(p, parameters, dataclasses.replace(own, cohort=None))[0]
             for p, own in zip(problems, methods, strict=True)
         ]
-        generators = from_fits(problems, fitted, experiment, datasets, fitting, parameters is None)
+        is_pooled = parameters is None and all(can_pool(x.space) for x in problems)
+        pairs = list(zip(problems, methods, strict=True))
+        populations = candidates.populations_of(pairs) if is_pooled else ()
+        generators = from_fits(problems, fitted, experiment, datasets, fitting, populations)
         origin = {"data": dataset.path, "simulate_in": simulate_in, **options}
     origin |= {"settings": settings, "parameters": origin_of(parameters)}
     result = run_recovery(generators, experiment, origin)
@@ -214,31 +217,25 @@ def from_fits(
     experiment: Experiment,
     count: int,
     fitting: Method,
-    from_population: bool = True,
+    populations: candidates.Populations,
 ) -> list[Generator]:
     """Estimates spread more widely than true values, which would flatter their recovery. So those
-    are drawn from the population, unless they were given."""
+    are drawn from the `populations`, if any are given."""
     units, generators = _in_turn(candidates.shared_units(problems, fitted), count), []
-    for problem, truth, own in zip(
-        problems, fitted, candidates.methods_for(problems, fitting), strict=True
+    methods = candidates.methods_for(problems, fitting)
+    for problem, truth, own, rounds in itertools.zip_longest(
+        problems, fitted, methods, populations
     ):
         space = Space(model_map_on(experiment, problem), problem.constraints, keep_given=True)
-        true = (
-            _of_population(problem, own, units)
-            if from_population and space.free and can_pool(space)
-            else truth[units]
-        )
+        true = truth[units]
+        if rounds:
+            from rlmaps.inference.empirical.estimates import drawn_from
+
+            places = np.searchsorted(problem.trials.usable, units)
+            drawn = drawn_from(rounds, places, np.random.default_rng(own.seed))
+            true = problem.space.coefficients(drawn)
         generators.append(Generator(problem.name, problem.model, space, own, true, units))
     return generators
-
-
-def _of_population(problem: Problem, fitting: Method, units: Units) -> Coefficients:
-    from rlmaps.inference.empirical.estimates import drawn_from, fitted_population
-
-    space, trials = problem.space, problem.trials
-    rounds = fitted_population(space, trials, fitting.pooled(), problem.dataset.table)
-    random = np.random.default_rng(fitting.seed)
-    return space.coefficients(drawn_from(rounds, np.searchsorted(trials.usable, units), random))
 
 
 def run_recovery(

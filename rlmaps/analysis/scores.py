@@ -68,17 +68,15 @@ class Scores:
         needed = [x for x in ("loglik", "cv_loglik", "ibic") if x in self.table]
         return self.table.dropna(subset=needed)
 
-    def with_population(self) -> Self:
+    def with_population(self, rounds: "Rounds | None") -> Self:
         """With the evidence of a population that is fitted to the same trials."""
-        from rlmaps.inference.empirical.estimates import evidence_columns, fitted_population
+        from rlmaps.inference.empirical.estimates import evidence_columns
 
         assert self.fit is not None
-        problem, rounds, size = self.fit.problem, None, 0
+        problem, size = self.fit.problem, 0
         usable = problem.trials.usable
         evidence = self.fit.estimates.loglik[usable]
-        if problem.space.free:
-            fitting, table = self.fit.fitting.pooled(), problem.dataset.table
-            rounds = fitted_population(problem.space, problem.trials, fitting, table)
+        if rounds:
             evidence, size = (
                 rounds.solved.log_evidence() + rounds.corrections,
                 rounds.population.size,

@@ -29,7 +29,7 @@ class CompiledOnce:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self._lock = function, threading.Lock()
-        self._programs: dict[Any, Any] = {}
+        self._programs: dict[Any, tuple[threading.Lock, list[Any]]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         hardware.stop_if_interrupted()
@@ -45,15 +45,15 @@ class CompiledOnce:
         kinds = tuple((np.shape(x), getattr(x, "dtype", type(x))) for x in leaves)
         key = here.devices, here.is_cpu, is_fast, structure, kinds
         with self._lock:
-            if key not in self._programs:
-                if len(self._programs) >= _MOST_PROGRAMS:
-                    del self._programs[next(iter(self._programs))]
+            if key not in self._programs and len(self._programs) >= _MOST_PROGRAMS:
+                del self._programs[next(iter(self._programs))]
+            lock, made = self._programs.setdefault(key, (threading.Lock(), []))
+        # Other programs may compile meanwhile.
+        with lock:
+            if not made:
                 options = loops.CPU_OPTIONS if here.is_cpu and is_fast else None
                 # A new function each time, since JAX's own cache does not know of `hardware`.
                 jitted = jax.jit(functools.partial(self._function), compiler_options=options)
                 lowered = jitted.lower(*arguments)
-                self._programs[key] = (
-                    lowered.compile(),
-                    hashlib.sha256(lowered.as_text().encode()).hexdigest(),
-                )
-            return self._programs[key]
+                made += lowered.compile(), hashlib.sha256(lowered.as_text().encode()).hexdigest()
+        return made[0], made[1]

@@ -29,13 +29,18 @@ class Evaluation(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """A sampler needs no `information`, and a `search` can make do with a stand-in for it."""
+    """A sampler needs no `information`, and a `search` can make do with a stand-in for it.
+
+    Coefficients keep the values that they were `prepared` with, unless they are `free` or, with no
+    derivatives, `varied`.
+    """
 
     model_map: ParameterMap
     free: Sequence[int]
     kinds: Kinds
     information: bool = True
     search: bool = False
+    varied: Sequence[int] = ()
 
 
 class Likelihood(Hashable, Protocol):

@@ -65,7 +65,9 @@ class Episodes(eqx.Module):
             for name, x in trials.columns.items()
         }
         lengths, places = trials.lengths, tuple(map(model_map.names.index, free))
-        wanted = Wanted(model_map, places * differentiated, kinds_of(columns), informative)
+        wanted = Wanted(
+            model_map, places * differentiated, kinds_of(columns), informative, varied=places
+        )
         likelihood = served(wanted, current_code(model_map, columns)).likelihood
         coefficients = np.array([fixed.get(name, 0.0) for name in model_map.names])
         return cls(
@@ -73,7 +75,9 @@ class Episodes(eqx.Module):
             places,
             *jax.device_put(
                 (
-                    likelihood.prepared(coefficients, columns, trials.firsts, lengths),
+                    likelihood.prepared(
+                        np.tile(coefficients, (len(lengths), 1)), columns, trials.firsts, lengths
+                    ),
                     trials.starts[:-1].astype(np.int32),
                     lengths.astype(np.int32),
                     coefficients,
@@ -94,6 +98,21 @@ class Episodes(eqx.Module):
         return jax.tree.map(
             lambda x: jnp.zeros_like(x).at[..., self.by_length].set(x, unique_indices=True), found
         )
+
+    def at_points(self, values: Float[Array, "free episode point"]) -> Evaluation:
+        """An episode's points lie side by side, as they take equally long."""
+        _, episodes, count = values.shape
+        order = self.by_length
+        repeated = dataclasses.replace(
+            self,
+            first=self.first.repeat(count),
+            length=self.length.repeat(count),
+            by_length=None
+            if order is None
+            else (order[:, None] * count + np.arange(count)).ravel(),
+        )
+        found = repeated.evaluate(values.reshape(-1, episodes * count))
+        return jax.tree.map(lambda x: x.reshape(*x.shape[:-1], episodes, count), found)
 
 
 @jax.custom_jvp

@@ -69,8 +69,8 @@ class Fit(Pickles):
     identity: Record
 
     @classmethod
-    def of(cls, problem: Problem, fitting: Method) -> "Fit":
-        estimates = estimate(problem.space, problem.trials, fitting, problem.dataset.table)
+    def of(cls, problem: Problem, fitting: Method, found: Estimates | None = None) -> "Fit":
+        estimates = found or estimate(problem.space, problem.trials, fitting, problem.dataset.table)
         result = cls(problem, fitting, estimates, identity_of(problem.space, problem.trials))
         announce(result.table, problem.trials, fitting.quiet)
         return result

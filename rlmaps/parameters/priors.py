@@ -92,12 +92,17 @@ def _default(space: Space, name: str) -> Prior:
     return _prior(f"Normal({(start + end) / 2}, {end - start})", "multiple")
 
 
+@jax.jit
+def _log_prob(distribution: Any, values: Any) -> Any:
+    return distribution.log_prob(values)
+
+
 @jax.enable_x64(True)
 def log_density(distribution: Any, values: np.ndarray) -> np.ndarray:
     low, high = support_of(distribution)
     is_inside = (low < values) & (values < high)
     inside = np.where(is_inside, values, values[is_inside.argmax()])
-    return np.where(is_inside, distribution.log_prob(inside), -np.inf)
+    return np.where(is_inside, _log_prob(distribution, inside), -np.inf)
 
 
 def support_of(distribution: Any) -> tuple[float, float]:

@@ -23,7 +23,7 @@ from rlmaps.errors import DataError, RlmapsError
 from rlmaps.inference.estimates import Estimates, Method
 from rlmaps.inference.fit import Fit, FitOptions, split_options
 from rlmaps.inference.identity import identity_of
-from rlmaps.inference.methods import METHODS, POOLING
+from rlmaps.inference.methods import METHODS, POOLING, can_pool
 from rlmaps.inference.nuts.cohorts import estimates_of
 from rlmaps.inference.nuts.posterior import Effort, Posterior
 from rlmaps.inference.restoring import restore
@@ -149,17 +149,22 @@ def report(
         "starts": fitting.starts,
     }
     comparison = recovery = None
+    populations: candidates.Populations = ()
+    if experiment is not None and all(can_pool(x.space) for x in problems):
+        populations = candidates.populations_of([(x.problem, x.fitting) for x in fits])
     fitted = [fit.coefficients for fit in fits]
     if len(posteriors) > 1:
         effort = Effort(seed=fitting.seed, threads=fitting.threads, quiet=fitting.quiet)
         comparison = compare_posteriors(posteriors, comparing, effort, known, trees)
     elif len(fits) > 1 or hold_out:
-        comparison = compare_fits(fits, comparing, problems)
+        comparison = compare_fits(fits, comparing, problems, populations)
     problems = [fit.problem for fit in fits]
     if experiment is not None:
         refitting = dataclasses.replace(fitting, cohort=len(problems[0].trials.labels))
         recovery = run_recovery(
-            from_fits(problems, fitted, experiment, datasets, refitting), experiment, origin
+            from_fits(problems, fitted, experiment, datasets, refitting, populations),
+            experiment,
+            origin,
         )
     playing = None if simulate_in is None and is_estimated(experiment) else experiment
     checks = run_checks(problems, fitted, playing, simulations, {}, fitting, origin)

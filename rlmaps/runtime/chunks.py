@@ -92,6 +92,15 @@ def run_chunks(
         futures.wait([each for each in waiting if not each.cancel()], timeout=2)
 
 
+def side_by_side(
+    works: Sequence[Callable[[], Result]], threads: int | None, doing: str, quiet: bool
+) -> list[Result]:
+    """For a few pieces of work that would each leave cores idle, as compiling does."""
+    places, count = list(np.arange(len(works))[:, None]), thread_count(threads)
+    done = run_chunks(lambda x: works[x[0]](), places, threads=count, doing=doing, quiet=quiet)
+    return [result for _, result in done]
+
+
 @functools.lru_cache(maxsize=4)
 def _pool(threads: int, process: int) -> futures.ThreadPoolExecutor:
     """Threads are kept: new ones start on untouched memory, which costs a short fit a tenth."""

@@ -34,7 +34,7 @@ _LARGE_LANE, _HUGE_LANE = 1 << 11, 1 << 14
 
 
 class LaneLikelihood:
-    """A search replays the learning that no free parameter touches, and keeps it as columns."""
+    """Learning that no free parameter touches is replayed once, and kept as columns."""
 
     is_gradient_only, has_single_precision = False, True
 
@@ -50,7 +50,7 @@ class LaneLikelihood:
         coefficients, leaves, row = traced.coefficients, traced.leaves, traced.row
         self._start, self._step = traced.start, traced.step
         self.has_information = traced.has_information
-        self._replay = Replay.of(self._start, self._step, self.free) if wanted.search else None
+        self._replay = Replay.of(self._start, self._step, (*self.free, *wanted.varied))
         if self._replay:
             leaves, row = [], row | self._replay.kinds
             self._start = jax.make_jaxpr(lambda _: [])(coefficients)

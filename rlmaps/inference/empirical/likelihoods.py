@@ -21,7 +21,7 @@ Points = Float[np.ndarray, "point unit free"]
 _LANES = 2048
 # Steps times points, below which threads cost more than they save.
 _FOR_THREADS = 200_000
-_evaluate = CompiledOnce(jax.vmap(Episodes.evaluate, (None, 0)))
+_evaluate = CompiledOnce(Episodes.at_points)
 
 
 class Found(NamedTuple):
@@ -90,10 +90,8 @@ class Likelihoods:
         def some(start: int) -> list[np.ndarray]:
             taken = np.minimum(start + np.arange(together), len(points) - 1)
             with np.errstate(over="ignore"):
-                values = self._population.values(points[taken])[:, self._unit].mT
-            found = (
-                np.moveaxis(np.asarray(x), -1, 1) for x in _evaluate(episodes, values)[:outputs]
-            )
+                values = self._population.values(points[taken])[:, self._unit].T
+            found = (np.asarray(x).T for x in _evaluate(episodes, values)[:outputs])
             return [np.add.reduceat(x, self._firsts, axis=1) for x in found]
 
         starts, work = range(0, len(points), together), hardware.for_threads(some)

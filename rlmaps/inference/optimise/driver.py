@@ -76,7 +76,7 @@ def _estimates(
     priors, extra = search.descent.stepper.priors, {}
     if priors:
         extra["log_evidence"] = laplace_evidence(priors, optima, search.ranges)
-    ends = interval(optima.values, errors, search.ranges, search.drop)
+    ends = interval(optima.values, errors, search.ranges, search.drop, search.trials.n_scored)
     errors[optima.at_low | optima.at_high] = np.nan
     for i in () if priors else search.scanned:
         errors[:, i], scanned = blurred(optima, search, i, errors[:, i], blurs[names[i]])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from rlmaps.inference.optimise.search import Optima, Search
 from rlmaps.parameters.space import PerUnit, Ranges
@@ -11,7 +11,10 @@ from rlmaps.parameters.space import PerUnit, Ranges
 Marks = Bool[np.ndarray, "unit free"]
 
 # The least distance from a bound, in standard errors, that an interval reckons with.
-_ROOM = 2.5
+_ROOM = 0.5
+# Intervals from n responses widen by 1 + this / n. It was set by simulation, where plain ones
+# covered 92% with 100 trials or fewer.
+_SMALL_SAMPLE = 6
 
 
 def inverse_curvature(optima: Optima) -> Float[np.ndarray, "unit free free"]:
@@ -44,7 +47,7 @@ def standard_errors(optima: Optima, ranges: Ranges) -> tuple[PerUnit, Marks]:
 
 @np.errstate(all="ignore")
 def interval(
-    values: PerUnit, errors: PerUnit, ranges: Ranges, drop: float
+    values: PerUnit, errors: PerUnit, ranges: Ranges, drop: float, n: Int[np.ndarray, " unit"]
 ) -> Float[np.ndarray, "unit free 2"]:
     """Symmetric on the link's scale, and from bound to bound where there is no error.
 
@@ -53,7 +56,7 @@ def interval(
     low, high = (x * ranges.scale for x in (ranges.low, ranges.high))
     below, above = (np.maximum(x, _ROOM * errors) for x in (values - low, high - values))
     rate = 1 / below + 1 / above
-    reach = np.sqrt(2 * drop) * errors
+    reach = np.sqrt(2 * drop) * errors * (1 + _SMALL_SAMPLE / n[:, None])
     grown = np.expm1(np.multiply.outer([-1, 1], reach * rate))
     shifts = np.where(rate > 0, grown / (rate + grown / above), np.multiply.outer([-1, 1], reach))
     ends = np.stack([np.fmax(values + shifts[0], low), np.fmin(values + shifts[1], high)], axis=-1)
