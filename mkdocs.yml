@@ -43,6 +43,7 @@ nav:
       - Sweeps: sweeps.md
       - Regressors and patterns: neural.md
       - GPUs and clusters: hardware.md
+      - Foraging: foraging.md
       - Coming from hBayesDM: hbayesdm.md
   - Papers:
       - Ballard 2019: ballard2019.md

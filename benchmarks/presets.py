@@ -1,8 +1,12 @@
 """Times every built-in model and part, measures its recovery, and writes docs/model_pages.md.
 
-python -m benchmarks.presets
+python -m benchmarks.presets [NAME ...]
+
+With names, the other models keep their last results.
 """
 
+import re
+import sys
 import time
 from pathlib import Path
 
@@ -54,10 +58,18 @@ def measure(name: str) -> tuple[str, str]:
     return f"| [{name}](#{name.replace('+', '')}) | {' | '.join(cells)} |", "\n".join(section)
 
 
+def last_results() -> dict[str, tuple[str, str]]:
+    head, *sections = PAGE.read_text().rstrip().split("\n\n## ")
+    rows = {x[1]: x[0] for x in re.finditer(r"^\| \[(.+?)\].*", head, re.MULTILINE)}
+    return {(name := x.partition("\n")[0]): (rows[name], f"## {x}") for x in sections}
+
+
 def main() -> None:
-    rows, sections = [], []
+    if unknown := set(sys.argv[1:]) - PRESETS.keys():
+        raise SystemExit(f"No such model: {', '.join(unknown)}.")
+    rows, sections, kept = [], [], last_results() if sys.argv[1:] else {}
     for name in PRESETS:
-        row, section = measure(name)
+        row, section = kept[name] if name in kept.keys() - sys.argv[1:] else measure(name)
         print(row, flush=True)
         rows.append(row)
         sections.append(section)

@@ -3,7 +3,7 @@
 import collections
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 
 def wsls(p, n):
@@ -132,6 +132,39 @@ def delta_with_part(p, n):
         count[t.a] += 1
 
 
+def double_trace(p, n):
+    q, fast, slow = np.full(n, 0.5), np.zeros(n), np.zeros(n)
+    while True:
+        t = yield softmax(p.inverse_temperature * (q + p.fast_weight * fast + p.slow_weight * slow))
+        for trace, rate, gain in (
+            (q, p.learning_rate, t.reward),
+            (fast, p.fast_rate, 1),
+            (slow, p.fast_rate * p.slow_ratio, 1),
+        ):
+            trace *= 1 - rate
+            trace[t.a] += rate * gain
+
+
+def threshold(p, n):
+    t = yield np.full(n, 1 / n)
+    value = p.threshold
+    while True:
+        last, value = t.a, value + p.learning_rate * (t.reward - value)
+        stay = expit(p.inverse_temperature * (value - p.threshold))
+        t = yield np.where(np.arange(n) == last, stay, (1 - stay) / (n - 1))
+        value = value if t.a == last else p.threshold
+
+
+def habits(p, n):
+    tendencies = np.zeros(3)
+    kept = np.array([p.reward_retention, p.habit_retention, p.gambler_retention])
+    while True:
+        pull = tendencies @ [p.reward_weight, p.habit_weight, p.gambler_weight] + p.bias
+        t = yield softmax([-pull, pull])
+        c, f = 2 * t.a - 1, 2 * t.reward - 1
+        tendencies = kept * tendencies + (1 - kept) * [f * c, c, c - f * c]
+
+
 # These take all of a subject's rows, and give the probability of each choice that was made.
 
 
@@ -220,6 +253,7 @@ LOOPS = {
         x.__name__: for_each_stimulus(x, 2)
         for x in (wsls, pearce_hall, hidden_state, ewa, actor_critic, opal, go_nogo)
     },
+    **{x.__name__: for_each_stimulus(x, 2) for x in (double_trace, threshold, habits)},
     **{x.__name__: for_each_stimulus(x, 4) for x in (kalman, orl)},
     **dict.fromkeys(("pvl_delta", "pvl_decay", "vpp"), for_each_stimulus(prospect, 4)),
     **{

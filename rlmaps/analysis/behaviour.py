@@ -18,6 +18,7 @@ PerTrial = Int[np.ndarray, "*lag trial"]
 _LONGEST = 8
 _LAGS = range(1, _LONGEST + 1)
 _BEFORE_REVERSAL, _AFTER_REVERSAL = 5, 15
+_MATCHING_TRIALS, _MATCHING_BINS = 30, 6
 
 
 class Tally(NamedTuple):
@@ -103,6 +104,8 @@ def usual_curves(
         curves["history"] = Curve(
             functools.partial(_history, win=win), "trials back", "P(same | win) − P(same | loss)"
         )
+    if win is not None and not given_history and _suits_matching(real):
+        curves["matching"] = Curve(_matching, "first action's share of rewards", "P(first action)")
     curves["streak"] = Curve(_streak, "times chosen in a row", "P(stay)")
     if given_history:
         curves["repeats"] = Curve(_repeats, "trials back", "P(same)")
@@ -230,6 +233,22 @@ def _streak(trials: pd.DataFrame) -> Tally:
     for _ in range(_LONGEST - 1):
         length = repeats * (length[earlier] + 1)
     return _tally(trials, _LAGS, length[earlier], last)
+
+
+def _suits_matching(trials: pd.DataFrame) -> bool:
+    is_plain = len(trials["choice"].cat.categories) == 2 and "stimulus" not in trials
+    return is_plain and trials["reward"].min() == 0
+
+
+def _matching(trials: pd.DataFrame) -> Tally:
+    """Choices of the first action, by its share of the rewards in the same stretch of trials."""
+    stretch = np.cumsum((trials["trial"].to_numpy() - 1) % _MATCHING_TRIALS == 0)
+    income, is_first = np.nan_to_num(trials["reward"].to_numpy()), _codes(trials, "choice") == 0
+    total, first = (np.bincount(stretch, x)[stretch] for x in (income, income * is_first))
+    shares = first / np.where(total > 0, total, 1)
+    cells = np.where(total > 0, np.rint(shares * (_MATCHING_BINS - 1)), -1).astype(int)
+    levels = np.linspace(0, 1, _MATCHING_BINS).round(2)
+    return _tally(trials, levels, cells, _target(trials, "first"))
 
 
 def _reversals(trials: pd.DataFrame) -> np.ndarray:

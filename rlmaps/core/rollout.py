@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from rlmaps.core import transition
+from rlmaps.core.baiting import collect
 from rlmaps.core.checks import call, conform, method_name
 from rlmaps.core.model import Model, State, as_role, response_of
 from rlmaps.core.scans import replay
@@ -136,12 +137,13 @@ def predicted_responses(model: Model, steps: Steps, key: PRNGKeyArray) -> dict[s
 def respond_again(model: Model, steps: Steps, key: PRNGKeyArray) -> dict[str, Array]:
     """New responses on a subject's own trials. Missed and forced trials stay as they were.
 
-    If the steps have `payoffs`, one for each action, the rewards follow the new choices.
+    If the steps have `payoffs`, one for each action, the rewards follow the new choices. Where
+    `waits` is true as well, those that were not collected on the step before are still there.
     """
     name = response_of(model)
 
-    def body(state: State, given: Any) -> tuple[State, dict[str, Array]]:
-        columns, index = given
+    def body(carry: tuple[State, Array], given: Any) -> tuple[Any, dict[str, Array]]:
+        (state, waiting), (columns, index) = carry, given
         step = Step(columns, steps.design)
         state = transition.restart(model, state, step)
         drawn = transition.draw(model, transition.predict(model, state, step), _nth_key(key, index))
@@ -151,15 +153,18 @@ def respond_again(model: Model, steps: Steps, key: PRNGKeyArray) -> dict[str, Ar
             for key, x in drawn.items()
         }
         if "payoffs" in columns:
-            new["reward"] = step.teaches * step.payoffs[new[name]]
+            held = step.payoffs
+            if "waits" in columns:
+                chosen = step.responded * Step(new, steps.design).chosen
+                held, waiting = collect(waiting * step.waits, held, chosen)
+            new["reward"] = step.teaches * held[new[name]]
             if "unchosen_reward" in columns:
-                new["unchosen_reward"] = step.teaches * step.payoffs[1 - new[name]]
-        return transition.learn(model, state, Step(columns | new, steps.design)), new
+                new["unchosen_reward"] = step.teaches * held[1 - new[name]]
+        return (transition.learn(model, state, Step(columns | new, steps.design)), waiting), new
 
     indices = jnp.arange(len(steps.columns[name]))
-    return jax.lax.scan(
-        body, transition.initial_state(model, steps.design), (steps.columns, indices)
-    )[1]
+    start = transition.initial_state(model, steps.design), jnp.zeros(steps.design.n_actions)
+    return jax.lax.scan(body, start, (steps.columns, indices))[1]
 
 
 def _nth_key(key: PRNGKeyArray, index: Int[Array, ""]) -> PRNGKeyArray:

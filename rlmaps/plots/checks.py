@@ -48,6 +48,8 @@ def check_figure(
                 [str(level) for level in places],
                 rotation=20 if sum(len(str(level)) for level in places) > 26 else 0,
             )
+        if name == "matching":
+            ax.plot([0, 1], [0, 1], ":", color="grey", zorder=0)
         ax.set(xlabel=labels[str(name)][0], ylabel=labels[str(name)][1])
         ax.set_title(str(name), y=1)
     key = axes[-1]

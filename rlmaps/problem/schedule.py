@@ -3,14 +3,15 @@
 import dataclasses
 import re
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from rlmaps.core.baiting import collect
 from rlmaps.core.labels import as_number
 from rlmaps.core.model import Role
 from rlmaps.core.steps import Design, Step
@@ -26,14 +27,23 @@ from rlmaps.data.synonyms import names_for
 from rlmaps.data.table import Table
 from rlmaps.errors import DataError
 
+_PER_ACTION = re.compile(r"(reward|probability|baiting(?:_probability)?)[_ ](.+)", re.IGNORECASE)
 _CUES = [Role(name, optional=True) for name in ("stimulus", "available")]
 _RECORDED = [Role(name, optional=True) for name in ("choice", "reward", "unchosen_reward")]
+
+
+class Place(NamedTuple):
+    row: Int[Array, ""]
+    waiting: Float[Array, " action"]
 
 
 class Schedule(Task):
     """A table with one row per trial, which says what every action would pay.
 
     For each action it has `reward_<action>`, `probability_<action>` (of a reward of 1) or both.
+    With `baiting_<action>` in place of the probability, a reward waits until it is collected, or
+    the session ends.
+
     With two actions, a subject's own `choice`, `reward` and `unchosen_reward` serve as well, and
     for models without choices `reward` alone. `stimulus`, `available`, `session` and `run` are
     used if present, as is any column that a formula names. With a `subject` column, each subject
@@ -48,6 +58,7 @@ class Schedule(Task):
     layout: Design = eqx.field(static=True)
     names: tuple[Any, ...] = eqx.field(static=True)
     levels: tuple[tuple[str, tuple[Any, ...]], ...] = eqx.field(static=True, default=())
+    waits: Bool[Array, " row"] | None = None
 
     def design(self) -> Design:
         return self.layout
@@ -74,17 +85,24 @@ class Schedule(Task):
     def for_subject(self, subject: Int[Array, ""]) -> Self:
         return dataclasses.replace(self, subject=subject % (len(self.starts) - 1))
 
-    def init(self, key: PRNGKeyArray) -> Int[Array, ""]:
-        return jnp.asarray(self.starts)[self.subject]
+    def init(self, key: PRNGKeyArray) -> Place:
+        return Place(jnp.asarray(self.starts)[self.subject], jnp.zeros(self.layout.n_actions))
 
-    def offer(self, row: Int[Array, ""], trial: Int[Array, ""], key: PRNGKeyArray) -> Columns:
-        return {name: jnp.asarray(column)[row] for name, column in self.cues.items()}
+    def offer(self, place: Place, trial: Int[Array, ""], key: PRNGKeyArray) -> Columns:
+        return {name: jnp.asarray(column)[place.row] for name, column in self.cues.items()}
 
-    def answer(self, row: Int[Array, ""], step: Step, key: PRNGKeyArray) -> tuple[Array, Columns]:
-        at = row, step.choice if self.layout.actions else 0
-        pays = jax.random.bernoulli(key, jnp.asarray(self.chances)[at])
+    def answer(self, place: Place, step: Step, key: PRNGKeyArray) -> tuple[Place, Columns]:
+        row, waiting = place
+        action = step.choice if self.layout.actions else 0
+        rewards, chances = jnp.asarray(self.rewards)[row], jnp.asarray(self.chances)[row]
+        if self.waits is None:
+            reward = rewards[action] * jax.random.bernoulli(key, chances[action])
+        else:
+            drawn = rewards * jax.random.bernoulli(key, chances)
+            held, waiting = collect(waiting * jnp.asarray(self.waits)[row], drawn, step.chosen)
+            reward = held[action]
         done = row + 1 >= jnp.asarray(self.starts)[self.subject + 1]
-        return row + ~done, {"reward": jnp.asarray(self.rewards)[at] * pays, "done": done}
+        return Place(row + ~done, waiting), {"reward": reward, "done": done}
 
 
 def read_schedule(
@@ -136,19 +154,29 @@ def read_schedule(
         order.starts,
     ]
     subjects = tuple(names) if "subject" in columns else ()
-    return Schedule(*arrays, np.zeros((), int), encoder.design, subjects, tuple(levels.items()))  # type: ignore[call-arg]
+    waits = ~order.new_run if is_baited(per_action) else None
+    return Schedule(
+        *arrays, np.zeros((), int), encoder.design, subjects, tuple(levels.items()), waits
+    )  # type: ignore[call-arg]
 
 
 def per_action_columns(table: Table) -> dict[Any, dict[str, Any]]:
     found: dict[Any, dict[str, Any]] = {}
     for column in table.frame.columns:
-        if match := re.fullmatch(r"(reward|probability)[_ ](.+)", str(column), re.IGNORECASE):
-            found.setdefault(match[2], {})[match[1].lower()] = column
+        if match := _PER_ACTION.fullmatch(str(column)):
+            found.setdefault(match[2], {})[match[1].lower().removesuffix("_probability")] = column
     numbered = all(as_number(action) is not None for action in found)
     order = sorted(
         found, key=lambda action: (as_number(action) or 0) if numbered else action.casefold()
     )
     return {action: found[action] for action in order} if len(found) > 1 else {}
+
+
+def is_baited(per_action: dict[Any, dict[str, Any]]) -> bool:
+    lacking = [action for action, columns in per_action.items() if "baiting" not in columns]
+    if 0 < len(lacking) < len(per_action):
+        raise DataError(f"Some actions are baited, so the table needs baiting_{lacking[0]} too.")
+    return bool(per_action) and not lacking
 
 
 def stated_payoffs(
@@ -159,13 +187,13 @@ def stated_payoffs(
             return np.ones(len(table))
         values = table.numbers(column)
         table.refuse(np.isnan(values), f"'{column}' is empty. Every action needs a payoff.")
-        if kind == "probability":
+        if kind != "reward":
             table.refuse((values < 0) | (values > 1), f"'{column}' must lie between 0 and 1.")
         return values
 
     rewards, chances = (
         np.column_stack([numbers(kind, columns.get(kind)) for columns in per_action.values()])
-        for kind in ("reward", "probability")
+        for kind in ("reward", "baiting" if is_baited(per_action) else "probability")
     )
     return rewards, chances
 

@@ -35,6 +35,7 @@ from rlmaps.simulation.payoffs import (
     NEIGHBOURS,
     Estimated,
     Payoffs,
+    Stated,
     estimated_payoffs,
     recorded_payoffs,
 )
@@ -200,7 +201,7 @@ class OwnTrials:
         if not outcomes:
             return cls(problems, None, about)
         if (recorded := recorded_payoffs(first)) is not None:
-            return cls(problems, recorded, about)
+            return cls(problems, recorded, about + ", with baiting" * recorded.is_baited)
         if not estimate:
             raise CannotReplay(
                 "The table does not say what the other actions would have paid, so no model can "
@@ -236,6 +237,8 @@ class OwnTrials:
         if self.payoffs is not None:
             payoffs = self.payoffs.draw(np.r_[real.steps_of(units)], np.random.default_rng(seed))
             offered = trials.with_columns(payoffs=payoffs)
+            if isinstance(self.payoffs, Stated) and self.payoffs.is_baited:
+                offered = offered.with_columns(waits=~trials.new_run)
         new = over_steps(
             respond_again, model_map, offered, coefficients, fitting.threads, True, seed
         )

@@ -14,7 +14,7 @@ from rlmaps.data.table import Codes, Table
 from rlmaps.data.trials import Trials
 from rlmaps.errors import DataError
 from rlmaps.problem.definition import Problem
-from rlmaps.problem.schedule import per_action_columns, stated_payoffs
+from rlmaps.problem.schedule import is_baited, per_action_columns, stated_payoffs
 
 PerAction = Float[np.ndarray, "step action"]
 
@@ -30,6 +30,7 @@ class Payoffs(Protocol):
 class Stated:
     rewards: PerAction
     chances: PerAction
+    is_baited: bool = False
 
     def draw(self, steps: Codes, random: np.random.Generator) -> PerAction:
         chances = self.chances.take(steps, axis=0)
@@ -64,7 +65,7 @@ def recorded_payoffs(problem: Problem) -> Stated | None:
         for columns in stated.values():
             del columns["probability"]
     if all(stated.values()):
-        return Stated(*stated_payoffs(table, stated))
+        return Stated(*stated_payoffs(table, stated), is_baited(stated))
     if (column := table.column_for("unchosen_reward")) is None or len(actions) != 2:
         return None
     other = table.numbers(column)

@@ -4,11 +4,13 @@ from rlmaps.builtin.tasks import cognition, sequences, song
 from rlmaps.builtin.tasks.bandits import Bandit, Reversal
 from rlmaps.builtin.tasks.conjunctive import Conjunctive
 from rlmaps.builtin.tasks.costa import Devaluation, Transfer
+from rlmaps.builtin.tasks.foraging import Foraging
 from rlmaps.core.task import Task
 
 TASKS: dict[str, type[Task]] = {
     "bandit": Bandit,
     "reversal": Reversal,
+    "foraging": Foraging,
     "conjunctive": Conjunctive,
     "devaluation": Devaluation,
     "transfer": Transfer,
