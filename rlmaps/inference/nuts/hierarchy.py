@@ -5,7 +5,7 @@ standard deviations, the correlations, and then each layer's random effects.
 """
 
 import itertools
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -14,11 +14,10 @@ from jaxtyping import Array, Float, Int
 
 from rlmaps.core.parameters import Scalar
 from rlmaps.inference.episodes import Episodes
+from rlmaps.inference.nuts.frames import Either, Frame, Site
 from rlmaps.inference.population import SPREAD
 from rlmaps.parameters.links import Link
 
-# The same functions run on the device while sampling, and in NumPy on the draws.
-Either: TypeAlias = Any
 Vector = Float[Either, "*draw position"]
 
 
@@ -56,27 +55,6 @@ class Layer(eqx.Module):
     @property
     def shape(self) -> tuple[int, int]:
         return self.anchor.shape[0], self.anchor.shape[-1]
-
-
-class Frame(NamedTuple):
-    """A layer's coordinates, and the prior of each row given those before it."""
-
-    origin: Any
-    unit: Any
-    mean: Any
-    sd: Any
-
-
-class Site(NamedTuple):
-    """A Gaussian stand-in for what the data say about each random effect plus its anchor.
-
-    Effects are sampled in standard deviations from where that and their prior would put them.
-    With no precision this is the non-centred form, and it moves toward the centred one as far as
-    a subject's data warrant. It is a change of variables, so it cannot change the posterior.
-    """
-
-    precision: Float[Either, "row member"]
-    weighted_mean: Float[Either, "row member"]
 
 
 class Effects(NamedTuple):
@@ -154,7 +132,7 @@ class Hierarchy(eqx.Module):
         )
 
     def flat_sites(self) -> list[Site]:
-        return [Site(*np.zeros((2, *layer.shape))) for layer in self.layers]
+        return [Site.flat(*layer.shape) for layer in self.layers if self.pooled]
 
     def anchor(self, effects: Effects, index: int) -> Any:
         layer = self.layers[index]
@@ -173,52 +151,39 @@ class Hierarchy(eqx.Module):
         left = xp.exp(xp.log1p(-(partial**2)) @ np.triu(np.ones((size, size)), 1) / 2)
         return xp.exp(effects.log_sds[0])[..., None] * (partial + np.eye(size)) * left
 
-    def _conditionals(self, effects: Effects, index: int, xp: Any) -> tuple[Any, Any]:
-        """Each row's regression on the earlier ones, or None, and what spread that leaves."""
+    def _precision(self, effects: Effects, index: int, xp: Any) -> Float[Either, "*draw row row"]:
+        """Of a layer's prior."""
+        eye = np.eye(self.layers[index].shape[0])
         if index or not self._pairs:
-            return None, xp.exp(effects.log_sds[index])[..., None] if self.pooled else xp.ones(())
+            return eye * xp.exp(-2 * effects.log_sds[index])[..., None]
         root = self.root(effects, xp)
-        sd, eye = xp.diagonal(root, axis1=-2, axis2=-1)[..., None], np.eye(root.shape[-1])
+        sd = xp.diagonal(root, axis1=-2, axis2=-1)[..., None]
         # With a unit diagonal, a triangular matrix's inverse is a short series.
         below, inverse = eye - root / sd.mT, eye
         for _ in range(max(map(len, self.blocks)) - 1):
             inverse = eye + below @ inverse
-        return eye - inverse, sd
+        return (inverse / sd).mT @ (inverse / sd)
 
     def frame(self, effects: Effects, index: int, site: Site, xp: Any) -> Frame:
-        regression, sd = self._conditionals(effects, index, xp)
-        mean = 0.0 if regression is None else regression @ effects.random[index]
-        variance = sd**2 / (1 + site.precision * sd**2)
-        pull = site.weighted_mean - site.precision * (self.anchor(effects, index) + mean)
-        return Frame(mean + variance * pull, xp.sqrt(variance), mean, sd)
+        prior = self._precision(effects, index, xp)[..., None]
+        return Frame.of(site, prior, self.anchor(effects, index), xp)
 
-    def effects_at(self, position: Any, sites: list[Site], xp: Any) -> Effects:
-        effects = self.split(position)
+    def effects_at(self, position: Any, sites: list[Site], xp: Any) -> tuple[Effects, list[Frame]]:
+        effects, frames = self.split(position), []
         for index, site in enumerate(sites):
-            standard = effects.random[index]
-            # Each turn settles one more row of every block.
-            for _ in range(1 if index else max(map(len, self.blocks), default=1)):
-                frame = self.frame(effects, index, site, xp)
-                effects.random[index] = frame.origin + frame.unit * standard
-        return effects
+            frames.append(self.frame(effects, index, site, xp))
+            effects.random[index] = frames[-1].effects(effects.random[index], xp)
+        return effects, frames
 
-    def position_of(self, effects: Effects, sites: list[Site]) -> np.ndarray:
-        frames = [self.frame(effects, index, site, np) for index, site in enumerate(sites)]
-        scaled = [(x - f.origin) / f.unit for x, f in zip(effects.random, frames, strict=True)]
-        return self.join(effects._replace(random=scaled))
+    def position_of(self, vector: Vector, sites: list[Site]) -> Vector:
+        """Of joined effects."""
+        effects, positions = self.split(vector), self.split(vector)
+        for index, site in enumerate(sites):
+            frame = self.frame(effects, index, site, np)
+            positions.random[index] = frame.position(effects.random[index])
+        return self.join(positions)
 
-    def slopes(self, effects: Effects, index: int, site: Site, gradient: np.ndarray) -> np.ndarray:
-        """The log-likelihood's in a layer's effects, from the density's `gradient` in position."""
-        frame, (regression, _) = (
-            self.frame(effects, index, site, np),
-            self._conditionals(effects, index, np),
-        )
-        prior, total = (effects.random[index] - frame.mean) / frame.sd**2, gradient / frame.unit
-        if regression is None:
-            return prior - total
-        return prior - total - regression.mT @ (prior - total * (frame.unit / frame.sd) ** 2)
-
-    def log_prior(self, effects: Effects, sites: list[Site]) -> Scalar:
+    def log_prior(self, effects: Effects, frames: list[Frame]) -> Scalar:
         """Up to a constant, as a density of the position."""
         if not self.pooled:
             return _mixed_prior(effects.random[0], jnp.ones((len(self.links), 1)), self.of_fixed)
@@ -226,11 +191,11 @@ class Hierarchy(eqx.Module):
         if self.layers:
             total += self._of_spreads(jnp.concatenate(effects.log_sds))
         if self._pairs:
-            shapes = np.array([shape for *_, shape in self._pairs])
+            # The normal's determinant takes half of each such term for every subject.
+            shapes = np.array([shape for *_, shape in self._pairs]) - self.layers[0].shape[1] / 2
             total += shapes @ jnp.log1p(-(jnp.tanh(effects.correlations) ** 2))
-        for index, site in enumerate(sites):
-            _, unit, mean, sd = self.frame(effects, index, site, jnp)
-            total += jnp.sum(jnp.log(unit / sd) - 0.5 * ((effects.random[index] - mean) / sd) ** 2)
+        for frame, random, log_sds in zip(frames, effects.random, effects.log_sds, strict=True):
+            total += frame.log_density(random, jnp) - random.shape[-1] * log_sds.sum()
         return total
 
     def _of_spreads(self, log_sds: Array) -> Scalar:
@@ -265,10 +230,10 @@ class Density(eqx.Module):
     weight: Float[Either, ""]
 
     def __call__(self, position: Vector) -> Scalar:
-        effects = self.hierarchy.effects_at(position, self.sites, jnp)
+        effects, frames = self.hierarchy.effects_at(position, self.sites, jnp)
         values = self.hierarchy.coefficients(effects, jnp)
         loglik = self.episodes(values if self.unit is None else values[:, self.unit]).sum()
-        return -self.hierarchy.log_prior(effects, self.sites) - self.weight * loglik
+        return -self.hierarchy.log_prior(effects, frames) - self.weight * loglik
 
 
 def _mixed_prior(x: Array, sds: Array, stated: tuple[Stated, ...]) -> Scalar:

@@ -143,12 +143,12 @@ def sample_population(
         draws, retries = sampler.draw(count), at_least(0, effort.retries, "retries")
         while True:
             statistics = dict(zip(STATISTICS, np.moveaxis(draws.statistics, -1, 0), strict=True))
-            effects = hierarchy.effects_at(draws.positions, sampler.sites, np)
+            effects = hierarchy.split(draws.effects)
             sampled = _judged(population, hierarchy, effects, statistics)
             verdict = sampled.verdict
-            if verdict.converged or not retries or 2 * draws.positions.size > MOST_VALUES:
+            if verdict.converged or not retries or 2 * draws.effects.size > MOST_VALUES:
                 return sampled
-            retries, count = retries - 1, draws.positions.shape[1]
+            retries, count = retries - 1, draws.effects.shape[1]
             starts_over = verdict.divergences or not verdict.r_hat < 1.05
             tell(
                 [

@@ -13,7 +13,8 @@ from numpyro.infer import hmc_util
 from rlmaps.engine.compiling import CompiledOnce
 from rlmaps.errors import DataError
 from rlmaps.inference.episodes import Episodes
-from rlmaps.inference.nuts.hierarchy import Density, Hierarchy, Site
+from rlmaps.inference.nuts.frames import Site
+from rlmaps.inference.nuts.hierarchy import Density, Hierarchy, Vector
 from rlmaps.inference.nuts.metric import Metric
 from rlmaps.runtime.chunks import run_chunks
 from rlmaps.runtime.resuming import remembered
@@ -21,13 +22,16 @@ from rlmaps.runtime.resuming import remembered
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "diverging", "step_size")
 _BLOCK = 100
 _DEEPEST = 10
+_MOST_FOR_TUNING = 500
 # Each window's share of the warm-up, and its deepest tree: early ones need only find the bulk.
 _WINDOWS = ((0.15, 5), (0.2, 7), (0.4, _DEEPEST), (0.25, _DEEPEST))
 
 
 class Draws(NamedTuple):
-    positions: Float[np.ndarray, "chain draw position"]
-    gradients: Float[np.ndarray, "chain draw position"]
+    """`effects` are joined, and `slopes` are the log-likelihood's in the random ones among them."""
+
+    effects: Float[np.ndarray, "chain draw position"]
+    slopes: Float[np.ndarray, "chain draw position"]
     statistics: Float[np.ndarray, "chain draw statistic"]
 
 
@@ -140,21 +144,15 @@ class Sampler:
 
     def retune(self, draws: Draws) -> None:
         """Fit the coordinates and the metric to these draws, which must be the latest."""
-        hierarchy = self.hierarchy
-        effects = hierarchy.effects_at(draws.positions, self.sites, np)
-        for index, gradient in enumerate(
-            hierarchy.split(draws.gradients).random if hierarchy.pooled else ()
-        ):
-            # The gradient of a Gaussian likelihood is a line, whose slope is its precision.
-            value = hierarchy.anchor(effects, index) + effects.random[index]
-            slope = hierarchy.slopes(effects, index, self.sites[index], gradient)
-            centred = value - value.mean(axis=(0, 1))
-            precision = np.maximum(
-                -(centred * slope).mean(axis=(0, 1)) / ((centred**2).mean(axis=(0, 1)) + 1e-12), 0
-            )
-            self.sites[index] = Site(precision, (slope + precision * value).mean(axis=(0, 1)))
-        positions = hierarchy.position_of(effects, self.sites)
-        self._positions, self._metric = positions[:, -1], Metric.of(positions, hierarchy)
+        hierarchy, stride = self.hierarchy, -(-draws.effects.shape[1] // _MOST_FOR_TUNING)
+        joined, slopes = (x[:, ::-stride] for x in draws[:2])
+        effects, slopes = (hierarchy.split(np.concatenate(x)) for x in (joined, slopes))
+        self.sites = [
+            Site.of(hierarchy.anchor(effects, i) + effects.random[i], slopes.random[i])
+            for i in range(len(self.sites))
+        ]
+        positions = np.array([hierarchy.position_of(x, self.sites) for x in joined])
+        self._positions, self._metric = positions[:, 0], Metric.of(positions, hierarchy)
 
     def _run(self, count: int, depth: int, target: float | None) -> Draws:
         """With a `target` for acceptance, the step size adapts."""
@@ -180,20 +178,17 @@ class Sampler:
             doing="",
             quiet=True,
         )
-        done = [found for _, found in chains]
-        records, size = np.stack([rows for rows, _ in done]), self._positions.shape[1]
-        if target is not None:
-            self._step_size = np.exp(np.median([log_step for _, log_step in done]))
-        moved, gradients, statistics = np.split(records, [size, 2 * size], axis=-1)
-        draws = Draws(
-            self._metric(moved, np), self._metric.inverse().transpose()(gradients, np), statistics
+        draws, self._positions, log_steps = jax.tree.map(
+            lambda *each: np.stack(each), *(found for _, found in chains)
         )
-        self._positions = draws.positions[:, -1]
+        if target is not None:
+            self._step_size = np.exp(np.median(log_steps))
         return draws
 
     def _chain(
         self, density: Density, settings: _Settings, count: int, chain: int
-    ) -> tuple[np.ndarray, float]:
+    ) -> tuple[Draws, Vector, float]:
+        """With its last position, and the log of its step size."""
         averaging: Any = (
             np.float64(0),
             np.float64(0),
@@ -201,7 +196,8 @@ class Sampler:
             np.int64(0),
             np.log(3 * settings.step_size),
         )
-        position, blocks = self._metric.inverse()(self._positions[chain], np), []
+        inverse, blocks = self._metric.inverse(), []
+        position = inverse(self._positions[chain], np)
         for start in range(0, count, _BLOCK):
             size = min(_BLOCK, count - start)
             seed = np.random.SeedSequence([self.seed, self._calls, chain, start]).generate_state(
@@ -210,7 +206,18 @@ class Sampler:
             *averaging, records = _block(
                 density, settings._replace(count=size), position, tuple(averaging), seed
             )
-            blocks.append(records[1 : size + 1])
-            position = blocks[-1][-1, : len(position)]
+            ends = len(position) * np.array([1, 2])
+            moved, gradients, statistics = np.split(records[1 : size + 1], ends, axis=-1)
+            found = self._in_effects(self._metric(moved, np), inverse.transpose()(gradients, np))
+            blocks.append((*found, statistics.copy()))
+            position = moved[-1]
             self.advanced(size)
-        return np.concatenate(blocks), float(averaging[1])
+        draws = Draws(*map(np.concatenate, zip(*blocks, strict=True)))
+        return draws, self._metric(position, np), float(averaging[1])
+
+    def _in_effects(self, positions: Vector, gradients: Vector) -> tuple[Vector, Vector]:
+        effects, frames = self.hierarchy.effects_at(positions, self.sites, np)
+        slopes = self.hierarchy.split(gradients)
+        for i, frame in enumerate(frames):
+            slopes.random[i] = frame.slopes(effects.random[i], slopes.random[i])
+        return self.hierarchy.join(effects), self.hierarchy.join(slopes)
