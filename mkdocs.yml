@@ -44,6 +44,7 @@ nav:
       - Regressors and patterns: neural.md
       - GPUs and clusters: hardware.md
       - Foraging: foraging.md
+      - Two-step tasks: two_step.md
       - Coming from hBayesDM: hbayesdm.md
   - Papers:
       - Ballard 2019: ballard2019.md

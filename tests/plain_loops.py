@@ -1,6 +1,7 @@
 """Each learner again, as a generator that yields choice probabilities and is sent the trial."""
 
 import collections
+import itertools
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -171,9 +172,15 @@ def habits(p, n):
 def two_step(p, rows):
     weight = getattr(p, "model_based_weight", 0 if hasattr(p, "first_rate") else 1)
     first, second, last = np.zeros(2), {"2": np.zeros(2), "3": np.zeros(2)}, None
+    rate, key = getattr(p, "transition_rate", 0), None
+    leads = np.full((2, 2), 0.5) if rate else np.array([[0.7, 0.3], [0.3, 0.7]])
     for one, two in zip(rows[::2], rows[1::2], strict=True):
-        planned = np.array([[0.7, 0.3], [0.3, 0.7]]) @ [second["2"].max(), second["3"].max()]
+        planned = leads @ [second["2"].max(), second["3"].max()]
         logits = p.first_inverse_temperature * (weight * planned + (1 - weight) * first)
+        keys = ["right", "left"] if getattr(one, "swapped", 0) else ["left", "right"]
+        logits += getattr(p, "key_perseveration", 0) * np.array([x == key for x in keys])
+        key = keys[one.a]
+        leads[one.a] += rate * ([two.state == "2", two.state == "3"] - leads[one.a])
         yield softmax(logits + p.perseveration * np.array([last == 0, last == 1]))[one.a]
         q, last = second[two.state], one.a
         yield softmax(p.second_inverse_temperature * q)[two.a]
@@ -181,6 +188,50 @@ def two_step(p, rows):
             first[one.a] += p.first_rate * (q[two.a] - first[one.a])
             first[one.a] += p.first_rate * p.eligibility * (two.reward - q[two.a])
         q[two.a] += p.second_rate * (two.reward - q[two.a])
+
+
+def two_step_kool(p, rows):
+    first, second = collections.defaultdict(float), [0, 0]
+    last = key = None
+    for t in rows:
+        keys, w = (
+            (["right", "left"] if getattr(t, "swapped", 0) else ["left", "right"]),
+            p.model_based_weight,
+        )
+        logits = [
+            p.inverse_temperature * (w * second[a] + (1 - w) * first[t.start_state, a])
+            + p.perseveration * (last == (t.start_state, a))
+            + getattr(p, "key_perseveration", 0) * (keys[a] == key)
+            for a in (0, 1)
+        ]
+        yield softmax(logits)[t.a]
+        last, key, error = (t.start_state, t.a), keys[t.a], t.reward - second[t.a]
+        first[last] += p.learning_rate * (second[t.a] - first[last])
+        first[last] += p.learning_rate * p.eligibility * error
+        second[t.a] += p.learning_rate * error
+
+
+def rodent_two_step(p, rows):
+    names = ("model_based", "model_free", "transition", "perseveration")
+    q = {name: np.zeros(2) for name in names}
+    for t in rows:
+        logits = sum(getattr(p, f"{x}_weight") * q[x] for x in names)
+        yield softmax(logits + np.array([0, p.bias]))[t.a]
+        usual, feedback = int(t.second_state) - 1, 2 * t.reward - 1
+        for name, action, lesson in zip(
+            names, [usual, t.a] * 2, [feedback] * 2 + [1, 1], strict=True
+        ):
+            q[name] *= 1 - getattr(p, f"{name}_rate")
+            q[name][action] += getattr(p, f"{name}_rate") * lesson
+
+
+def stay_regression(p, rows):
+    yield 0.5
+    for last, t in itertools.pairwise(rows):
+        won, common = 2 * last.reward - 1, 1 if int(last.second_state) - 1 == last.a else -1
+        weights = [p.stay, p.reward_effect, p.transition_effect, p.interaction]
+        stay = expit(np.dot(weights, [1, won, common, won * common]))
+        yield stay if t.a == last.a else 1 - stay
 
 
 def successor(p, rows):
@@ -261,7 +312,8 @@ LOOPS = {
         for x in ("trace", "sensitivity", "forgetting", "fictive", "counterfactual")
     },
     "delta+bonus": for_each_stimulus(delta_with_part, 4),
-    **dict.fromkeys(("two_step", "two_step_mf", "two_step_mb"), two_step),
+    **dict.fromkeys(("two_step", "two_step_mf", "two_step_mb", "two_step_learned"), two_step),
+    **{x.__name__: x for x in (two_step_kool, rodent_two_step, stay_regression)},
     **dict.fromkeys(("rescorla_wagner", "td"), conditioning),
     **{x.__name__: x for x in (successor, selection, rlwm)},
 }

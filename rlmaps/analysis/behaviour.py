@@ -99,6 +99,9 @@ def usual_curves(
             curves["reversals"] = Curve(tally, "trials from a reversal", "P(newly better action)")
     elif win is not None and not given_history:
         curves["learning"] = over_time("reward", "mean reward")
+    if "second_state" in real and win is not None:
+        tally = functools.partial(_one_choice, win=win)
+        return curves | {"stay": Curve(tally, "last trial", "P(stay)")}
     if win is not None:
         curves["stay"] = Curve(functools.partial(_stay, win=win), "last outcome", "P(stay)")
         curves["history"] = Curve(
@@ -208,9 +211,27 @@ def _two_step(trials: pd.DataFrame, win: float) -> Tally:
     if "crossed" in trials:
         is_rare ^= trials["crossed"].to_numpy() != 0
     follows = (state == 0) & (state[then] == 0) & (run[then] == run) & (loss >= 0)
-    levels = ["win, common", "win, rare", "loss, common", "loss, rare"]
     cells = np.where(follows, 2 * loss + is_rare, -1)
-    return _tally(trials, levels, cells, _choice_on(trials, then))
+    return _tally(trials, _after("common", "rare"), cells, _choice_on(trials, then))
+
+
+def _one_choice(trials: pd.DataFrame, win: float) -> Tally:
+    """Heading for the same second state again, by the last outcome and transition or start."""
+    then, crossed = _earlier(trials), np.zeros(len(trials), bool)
+    if "crossed" in trials:
+        crossed = trials["crossed"].to_numpy() != 0
+    aim, loss = _codes(trials, "choice") ^ crossed, _losses(trials, win)[then]
+    if "start_state" in trials:
+        start = _codes(trials, "start_state")
+        levels, is_unusual = _after("same start", "other start"), start != start[then]
+    else:
+        levels, is_unusual = _after("common", "rare"), (aim != _codes(trials, "second_state"))[then]
+    cells = np.where((then >= 0) & (loss >= 0), 2 * loss + is_unusual, -1)
+    return _tally(trials, levels, cells, aim[then] ^ crossed)
+
+
+def _after(*kinds: str) -> list[str]:
+    return [f"{outcome}, {kind}" for outcome in ("win", "loss") for kind in kinds]
 
 
 def _repeats(trials: pd.DataFrame) -> Tally:

@@ -73,7 +73,16 @@ def by_loop(name, table, values):
     return np.log([x for rows in subjects for x in LOOPS[name](values, rows)])
 
 
-@pytest.mark.parametrize("name", [x.removeprefix("hbayesdm:") for x in HBAYESDM])
+def cases():
+    """One whose definition an earlier model has as well is left to the slow tests."""
+    seen = set()
+    for name, port in HBAYESDM.items():
+        marks = [pytest.mark.slow] * (port.definition in seen)
+        yield pytest.param(name.removeprefix("hbayesdm:"), marks=marks)
+        seen.add(port.definition)
+
+
+@pytest.mark.parametrize("name", list(cases()))
 def test_a_model_reads_its_file_and_matches_its_plain_loop(name, tmp_path):
     table, values = file_for(name), values_for(name)
     table.to_csv(tmp_path / "data.txt", sep="\t", index=False)

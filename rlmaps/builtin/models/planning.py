@@ -1,6 +1,5 @@
 """Learners whose trials have several steps."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -8,13 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from rlmaps.builtin.models import two_step_tables as tables
 from rlmaps.builtin.models.values import initial_value, inverse_temperature
-from rlmaps.core.labels import natural_key
 from rlmaps.core.model import Model, Role
 from rlmaps.core.parameters import Scalar, parameter
 from rlmaps.core.responses import Choice
 from rlmaps.core.steps import Design, Step
-from rlmaps.errors import DataError, listing, option
+from rlmaps.core.transition import select
+from rlmaps.errors import DataError
 
 if TYPE_CHECKING:
     from rlmaps.data.table import Table
@@ -22,18 +22,47 @@ if TYPE_CHECKING:
 
 Row = Float[Array, " action"]
 
-_SECOND_STATES = ("state2", "level2_state", "stage2_state", "state")
-# With common transitions on 70% of trials, chance gives either in under 1 of 1,000 subjects.
-_MANY_VISITS, _CLEAR_LEAD = 20, 9
+# With common transitions on 70% of trials, chance hardly ever leaves out a state for so long.
+_MANY_VISITS = 20
+
+
+def perseveration() -> Any:
+    return parameter(-10, 10, typical=(0, 1.2), prior="Normal(0, 2)")
+
+
+def key_perseveration() -> Any:
+    return parameter(-10, 10, typical=(-0.5, 0.5), prior="Normal(0, 2)", fixed=0.0)
+
+
+class Keys(NamedTuple):
+    """The latest first key, as 1 for the second key and -1 for the first."""
+
+    last: Scalar | float = 0.0
+
+    @classmethod
+    def after(cls, step: Step) -> "Keys":
+        return cls((2.0 * step.choice - 1) * _sides(step))
+
+    def repeats(self, step: Step) -> Row:
+        """Up to a constant, 1 for the action that is now on that key."""
+        return jnp.arange(2) * self.last * _sides(step)
+
+
+def _sides(step: Step) -> Any:
+    return jnp.where(step.swapped != 0, -1, 1) if "swapped" in step.columns else 1
 
 
 class Stages(NamedTuple):
-    """`last` is the latest first choice, and `pending` the same until its second step."""
+    """`last` is the latest first choice, and `pending` the same until its second step.
+    `lessons` is what has been learned about where each first action leads.
+    """
 
     first: Row
     second: Float[Array, "2 action"]
     last: Row
     pending: Row
+    keys: Keys
+    lessons: Any = None
 
 
 class TwoStep(Model):
@@ -46,9 +75,12 @@ class TwoStep(Model):
 
     The first choice is a softmax of first_inverse_temperature * (w * planned + (1 - w) * Q1), plus
     perseveration for the last one. There w is model_based_weight, and planned is the expected best
-    Q2. The second is a softmax of second_inverse_temperature * Q2. A table may instead have a row
-    for each trial, with level1_choice (1-2), level2_choice (1-4, or 1-2 beside a second_state) and
-    reward.
+    Q2. The action on the last first key gains key_perseveration, and a column `swapped` says where
+    the options have changed sides. The second choice is a softmax of
+    second_inverse_temperature * Q2.
+
+    A table may instead have a row for each trial, with choice1, state2, choice2, reward and perhaps
+    key1; or with level1_choice (1-2), level2_choice (1-4) and reward.
     """
 
     first_rate: Scalar = parameter(0, 1, typical=(0.2, 0.8))
@@ -57,23 +89,34 @@ class TwoStep(Model):
     second_inverse_temperature: Scalar = inverse_temperature()
     model_based_weight: Scalar = parameter(0, 1)
     eligibility: Scalar = parameter(0, 1, typical=(0.3, 0.95))
-    perseveration: Scalar = parameter(-10, 10, typical=(0, 1.2), prior="Normal(0, 2)")
+    perseveration: Scalar = perseveration()
+    key_perseveration: Scalar = key_perseveration()
     common: Scalar = parameter(0, 1, fixed=0.7)
     initial_value: Scalar = initial_value()
 
-    cues = ("step", Role("state", labels=("1", "2", "3")), Role("crossed", optional=True))
+    cues = (
+        "step",
+        Role("state", labels=("1", "2", "3")),
+        Role("crossed", optional=True),
+        Role("swapped", optional=True),
+    )
 
     def init(self, design: Design, key: PRNGKeyArray | None) -> Stages:
         if design.n_actions != 2:
             raise DataError("Each state of the two-step task has the same two choices.")
         first, second = (jnp.full(shape, self.initial_value) for shape in (2, (2, 2)))
-        return Stages(first, second, jnp.zeros(2), jnp.zeros(2))
+        return Stages(first, second, jnp.zeros(2), jnp.zeros(2), Keys())
 
-    def _values(self, stages: Stages, step: Step) -> Row:
-        best = jnp.maximum(stages.second[:, 0], stages.second[:, 1])
+    def _straight(self, stages: Stages, step: Step) -> Array:
+        """The chance that action 1 leads to state 2, and action 2 to state 3."""
         straight = self.common
         if "crossed" in step.columns:
             straight = jnp.where(step.crossed, jnp.minimum(straight, 1 - straight), straight)
+        return straight
+
+    def _values(self, stages: Stages, step: Step) -> Row:
+        best = jnp.maximum(stages.second[:, 0], stages.second[:, 1])
+        straight = self._straight(stages, step)
         planned = straight * best + (1 - straight) * best[::-1]
         first = stages.first + self.model_based_weight * (planned - stages.first)
         return jnp.where(step.state == 0, first, self._second(stages, step))
@@ -86,9 +129,10 @@ class TwoStep(Model):
         steepness = jnp.where(
             is_first, self.first_inverse_temperature, self.second_inverse_temperature
         )
-        return Choice(
-            steepness * self._values(stages, step) + is_first * self.perseveration * stages.last
+        staying = self.perseveration * stages.last + self.key_perseveration * stages.keys.repeats(
+            step
         )
+        return Choice(steepness * self._values(stages, step) + is_first * staying)
 
     def update(self, stages: Stages, step: Step) -> Stages:
         reached = self._second(stages, step)[step.choice]
@@ -104,7 +148,9 @@ class TwoStep(Model):
     def remember(self, stages: Stages, step: Step) -> Stages:
         is_first = step.state == 0
         return stages._replace(
-            last=jnp.where(is_first, step.chosen, stages.last), pending=is_first * step.chosen
+            last=jnp.where(is_first, step.chosen, stages.last),
+            pending=is_first * step.chosen,
+            keys=select(is_first, Keys.after(step), stages.keys),
         )
 
     def latents(self, stages: Stages, step: Step) -> Mapping[str, Array]:
@@ -119,32 +165,36 @@ class TwoStep(Model):
     def tabulate(self, table: "Table") -> "Table":
         if not table.reading.infers:
             table = table.assign({"crossed": 0})
-        if not table.matching(["level1_choice"]) or all(
-            table.matching([name]) for name in ("step", "state")
-        ):
+        first = tables.column_of(table, "level1_choice")
+        if first is None or tables.has_row_per_step(table):
             return table
-        first, second = (table.find(f"level{n}_choice", "The two-step model") for n in (1, 2))
+        if (second := tables.column_of(table, "level2_choice")) is None:
+            raise DataError(
+                "No column holds the second choice. Name it with --column level2_choice=NAME, or "
+                "use rodent_two_step or two_step_kool if there is none."
+            )
         reward = table.column_for("reward") or table.find("reward", "The two-step model")
-        state = table.column_for("second_state", _SECOND_STATES) if table.reading.infers else None
-        if state is None:
-            reached, taken = np.divmod(_places(table, second, 4), 2)
+        if (state := tables.column_of(table, "second_state")) is None:
+            reached, taken = np.divmod(tables.places(table, second, 4), 2)
         else:
-            reached, taken = _places(table, state, 2, first=2), np.full(len(table), np.nan)
-            for rows in (reached == 0, reached == 1):
-                taken[rows] = _places(table.only(rows), second, 2)
+            reached = tables.places(table, state, 2, first=2)
+            taken = tables.places_within(table, second, reached)
             table.refuse(
                 np.isnan(reached) & (table.coded(second)[0] >= 0),
                 f"'{state}' is empty beside a second choice. Fill it in.",
             )
+        chosen = tables.places(table, first, 2)
         ones = np.ones(len(table))
         halves = {
             "step": (ones, 2 * ones),
             table.column_for("state") or "state": (ones, reached + 2),
-            "choice": (_places(table, first, 2) + 1, taken + 1),
+            "choice": (chosen + 1, taken + 1),
             reward: (0 * ones, table.numbers(reward)),
         }
-        return table.repeat(2).assign(
-            {name: np.column_stack(pair).ravel() for name, pair in halves.items()}
+        return (
+            tables.with_swaps(table, chosen)
+            .repeat(2)
+            .assign({name: np.column_stack(pair).ravel() for name, pair in halves.items()})
         )
 
     def prepare(self, trials: "Trials") -> "Trials":
@@ -154,7 +204,7 @@ class TwoStep(Model):
             "step 1 is in state 1, and step 2 in state 2 or 3.",
         )
         if "crossed" in trials.columns:
-            return _with_mapping(trials, trials.columns["crossed"] != 0)
+            return tables.with_mapping(trials, trials.columns["crossed"] != 0, "state 3")
         is_second = (state > 0) & responded
         visits = np.array([trials.per_unit(1 * (is_second & (state == x))) for x in (1, 2)])
         trials = trials.refusing(
@@ -164,44 +214,7 @@ class TwoStep(Model):
         )
         follows = is_second & np.roll(responded & (state == 0), 1) & ~trials.new_run
         votes = follows * np.where(np.roll(trials.columns["choice"], 1) == state - 1, -1, 1)
-        return _with_mapping(trials, _is_crossed(trials, votes))
-
-
-def _places(table: "Table", column: Any, count: int, first: int = 1) -> np.ndarray:
-    """Each row's place among the column's `count` labels, from 0; or NaN."""
-    codes, labels = table.coded(column)
-    numberings = ([start + i for i in range(count)] for start in (first, 1, 0))
-    order = next((x for x in numberings if set(labels) <= set(x)), sorted(labels, key=natural_key))
-    if len(order) > count or (count > 2 and order[-1] not in (count - 1, count)):
-        rarest = labels[np.bincount(codes[codes >= 0]).argmin()]
-        raise DataError(
-            f"'{column}' must be 1 to {count}, but has {listing(order)}. Use --recode, or say "
-            f"{option('missing', f'{column}={rarest}')} if that one is a miss."
-        )
-    return np.array([*map(order.index, labels), np.nan])[codes]
-
-
-def _is_crossed(trials: "Trials", votes: np.ndarray) -> np.ndarray:
-    """A subject's commoner mapping, but for a run that clearly has the other. The first breaks a
-    tie, so that the labels never do."""
-    runs, subject = trials.runs, trials.per_step(trials.subjects[0])
-    voting = np.flatnonzero(votes)
-    totals = np.bincount(subject, 2 * votes).astype(int)
-    voters, firsts = np.unique(subject[voting], return_index=True)
-    totals[voters] += votes[voting[firsts]]
-    own = np.bincount(runs, votes)[runs]
-    return np.where(np.abs(own) >= _CLEAR_LEAD, own, totals[subject]) > 0
-
-
-def _with_mapping(trials: "Trials", crossed: np.ndarray) -> "Trials":
-    columns = {name: x for name, x in trials.columns.items() if name != "crossed"}
-    if not crossed.any():
-        return dataclasses.replace(trials, columns=columns)
-    labels = trials.labels.iloc[trials.per_unit(1 * crossed) > 0, 0].unique()
-    told = f"Mapping:  the first action commonly leads to state 3 for {listing(labels, 5)}"
-    return dataclasses.replace(
-        trials, columns=columns | {"crossed": crossed}, understood=(*trials.understood, told)
-    )
+        return tables.with_mapping(trials, tables.is_crossed(trials, votes), "state 3")
 
 
 class ModelFree(TwoStep):
@@ -216,6 +229,27 @@ class ModelBased(TwoStep):
     model_based_weight: Scalar = parameter(0, 1, fixed=1.0)
     first_rate: Scalar = parameter(0, 1, fixed=0.0)
     eligibility: Scalar = parameter(0, 1, fixed=0.0)
+
+
+class LearnedTransitions(TwoStep):
+    """Here the transitions are learned, from `common` on. With T(a) the chance of state 2:
+
+    T(a) += transition_rate * ((1 if state 2 was reached, else 0) - T(a))
+    """
+
+    transition_rate: Scalar = parameter(0, 1, typical=(0.05, 0.6))
+    common: Scalar = parameter(0, 1, fixed=0.5)
+
+    def init(self, design: Design, key: PRNGKeyArray | None) -> Stages:
+        return super().init(design, key)._replace(lessons=jnp.zeros(2))
+
+    def _straight(self, stages: Stages, step: Step) -> Array:
+        return super()._straight(stages, step) + stages.lessons
+
+    def update(self, stages: Stages, step: Step) -> Stages:
+        errors = (step.state == jnp.arange(1, 3)) - self._straight(stages, step)
+        lessons = stages.lessons + self.transition_rate * (step.state > 0) * stages.pending * errors
+        return super().update(stages, step)._replace(lessons=lessons)
 
 
 class Occupancy(NamedTuple):

@@ -1,6 +1,6 @@
 """Built-in tasks, by name."""
 
-from rlmaps.builtin.tasks import cognition, sequences, song
+from rlmaps.builtin.tasks import cognition, sequences, song, two_step
 from rlmaps.builtin.tasks.bandits import Bandit, Reversal
 from rlmaps.builtin.tasks.conjunctive import Conjunctive
 from rlmaps.builtin.tasks.costa import Devaluation, Transfer
@@ -14,7 +14,9 @@ TASKS: dict[str, type[Task]] = {
     "conjunctive": Conjunctive,
     "devaluation": Devaluation,
     "transfer": Transfer,
-    "two_step": sequences.TwoStep,
+    "two_step": two_step.TwoStep,
+    "two_step_kool": two_step.TwoStarts,
+    "rodent_two_step": two_step.RodentTwoStep,
     "revaluation": sequences.Revaluation,
     "instrumental": song.Instrumental,
     "three_cue": song.ThreeCue,

@@ -1,8 +1,5 @@
 """Tasks whose trials can have several steps."""
 
-from typing import Any
-
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
@@ -23,41 +20,6 @@ _PARADIGMS = {
     "overshadowing": ({"A+B": 1, "C": 1}, {"A+B": 1, "C": 1}),
     "inhibition": ({"A": 1, "A+B": 0}, {"A": 1, "A+B": 0}),
 }
-
-
-class TwoStep(Checked):
-    """A first choice leads to one of two states, where a second may pay (Daw et al. 2011).
-
-    The four chances of reward drift between 0.25 and 0.75.
-    """
-
-    common: float = setting(0.7, "chance that action 1 leads to state 2, and action 2 to 3", 0, 1)
-    drift: float = setting(0.025, "standard deviation of a chance's change per trial", 0, 0.25)
-
-    def design(self) -> Design:
-        return Design((1, 2))
-
-    def reward_range(self) -> tuple[float, float]:
-        return 0.0, 1.0
-
-    def init(self, key: PRNGKeyArray) -> tuple[Array, Array]:
-        return jnp.asarray(0), jax.random.uniform(key, (2, 2), minval=0.25, maxval=0.75)
-
-    def offer(self, state: tuple[Array, Array], trial: Trial, key: PRNGKeyArray) -> Columns:
-        return {"state": state[0]}
-
-    def answer(
-        self, state: tuple[Array, Array], step: Step, key: PRNGKeyArray
-    ) -> tuple[Any, Columns]:
-        (place, chances), (for_outcome, for_drift) = state, jax.random.split(key)
-        draw, is_last = jax.random.uniform(for_outcome), place > 0
-        reached = jnp.where(draw < self.common, 1 + step.choice, 2 - step.choice)
-        moved = chances + is_last * self.drift * jax.random.normal(for_drift, (2, 2))
-        following = jnp.where(is_last, 0, reached), 0.75 - jnp.abs(0.5 - (moved - 0.25) % 1)
-        return following, {
-            "reward": is_last & (draw < chances[place - 1, step.choice]),
-            "terminal": is_last,
-        }
 
 
 class Revaluation(Tabular):
