@@ -154,7 +154,7 @@ def gradient(subjects: int) -> None:
     hierarchy = hierarchy_of(population)
     program = CompiledOnce(jax.grad(lambda x, density: density(x)))
     with jax.enable_x64(True):
-        density = Density(hierarchy, *episodes_of(population), hierarchy.flat_sites(), 1.0)
+        density = Density(hierarchy, *episodes_of(population), hierarchy.coordinates(), 1.0)
         given = jax.device_put((np.zeros(sum(hierarchy.sizes)), density))
         program(*given)
         seconds, _ = cpu_seconds(lambda: [program(*given).block_until_ready() for _ in range(500)])

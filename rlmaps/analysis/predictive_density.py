@@ -17,7 +17,7 @@ from rlmaps.engine.batches import loglik_by_name
 from rlmaps.errors import DataError, RlmapsError, listing
 from rlmaps.inference.nuts.diagnostics import leave_one_out
 from rlmaps.inference.nuts.posterior import Effort, Posterior, sample_population
-from rlmaps.inference.nuts.sample import KEPT_DRAWS, per_response
+from rlmaps.inference.nuts.sample import per_response
 from rlmaps.inference.population import Population, Structure
 from rlmaps.inference.restoring import restore
 from rlmaps.problem.catalogue import ModelLike
@@ -28,6 +28,7 @@ from rlmaps.results.result import Result
 from rlmaps.runtime.chunks import tell
 
 HIGHEST_K = 0.7
+_DRAWS_FOR_LOO = 1000
 _LEFT_OUT = {
     None: (
         "PSIS-LOO leaves out one response at a time. That response still teaches the later ones, "
@@ -62,7 +63,7 @@ def compare_posteriors(
             problem, posterior = known[i] if known else restore(tree, models)
             if over is None:
                 columns = _loo(
-                    per_response(posterior.thinned(KEPT_DRAWS), loglik_by_name, effort.threads)
+                    per_response(posterior.thinned(_DRAWS_FOR_LOO), loglik_by_name, effort.threads)
                 )
             else:
                 columns = _held_out(problem, posterior, records[i]["options"], settings, effort)

@@ -13,6 +13,7 @@ from rlmaps.analysis import candidates
 from rlmaps.analysis.candidates import Models
 from rlmaps.analysis.latents import coefficients_for
 from rlmaps.analysis.refitting import Rival, refits, space_for_refits
+from rlmaps.analysis.studies import repeated
 from rlmaps.core.model import Model, as_role, responses_of
 from rlmaps.data.dataset import Data, Dataset, laid_out
 from rlmaps.data.options import ReadOptions
@@ -49,7 +50,10 @@ MOST_DATASETS = 10_000_000
 
 @dataclasses.dataclass(frozen=True)
 class Generator:
-    """A model to simulate and to fit, with the true coefficients and the unit of each data set."""
+    """A model to simulate and to fit, with the true coefficients and the unit of each data set.
+
+    Each so many `sessions` in turn are one subject's.
+    """
 
     name: str
     model: Model
@@ -57,6 +61,7 @@ class Generator:
     fitting: Method
     truth: Coefficients
     units: Units
+    sessions: int = 1
 
 
 @placed
@@ -67,6 +72,8 @@ def recover(
     datasets: int = 1000,
     subjects: int = 20,
     trials: int | None = None,
+    sessions: int = 1,
+    reliability: float = 0.7,
     settings: Mapping[str, Any] | None = None,
     parameters: Parameters | None = None,
     simulate_in: TaskLike | None = None,
@@ -83,6 +90,9 @@ def recover(
         datasets: how many to simulate from each model.
         subjects: for `method="nuts"`, how many data sets make up a study with one hierarchy.
         trials, settings: of the task.
+        sessions: in a task, how many of the data sets each subject has. `table` then adds `retest`,
+            the correlation of a subject's estimates between sessions.
+        reliability: how well the true values agree between those sessions.
         parameters: fits or a table of values to simulate from instead, for a single model.
         simulate_in: for data that do not say what the other actions would have paid: a task, or
             "estimated" to draw outcomes from nearby trials.
@@ -96,7 +106,11 @@ def recover(
     if not named or (parameters is not None and len(named) > 1):
         raise RlmapsError("Name one model or more; with --parameters, the one that they belong to.")
     at_least(0, fitting.seed, "seed")
-    fitting = dataclasses.replace(fitting, cohort=at_least(2, subjects, "subjects"))
+    if datasets % at_least(1, sessions, "sessions") or not 0 <= reliability <= 1:
+        raise RlmapsError(
+            "datasets must be a multiple of sessions, and the reliability between 0 and 1."
+        )
+    fitting = dataclasses.replace(fitting, cohort=at_least(2, subjects, "subjects") * sessions)
     dataset = _as_data(
         source, find_model(next(iter(named.values()))), reading, parameters, fitting.quiet
     )
@@ -112,11 +126,13 @@ def recover(
         task = experiment_in(cast(TaskLike, source), trials, settings, reading, found.values())
         refuse_cut_short(task)
         experiment: Experiment = task
-        generators = _in_task(found, task, constraints, parameters, datasets, fitting)
+        generators = _in_task(found, task, constraints, parameters, datasets // sessions, fitting)
+        generators = [_in_sessions(x, sessions, reliability) for x in generators]
         origin = {"task": task.name, "trials": task.trials, **options}
+        origin |= {"sessions": sessions, "reliability": reliability} if sessions > 1 else {}
     else:
-        if trials is not None:
-            raise RlmapsError("--trials goes with a task. Data keep their own number of trials.")
+        if trials is not None or sessions > 1:
+            raise RlmapsError("--trials and --sessions go with a task. Data keep their own.")
         problems = candidates.problems_for(
             {name: model_for(x, parameters) for name, x in named.items()},
             dataset,
@@ -204,6 +220,12 @@ def _in_task(
     return generators
 
 
+def _in_sessions(each: Generator, sessions: int, reliability: float) -> Generator:
+    random = np.random.default_rng([each.fitting.seed, 1])
+    truth = np.concatenate(repeated(each.truth, sessions, reliability, random))
+    return dataclasses.replace(each, truth=truth, units=np.arange(len(truth)), sessions=sessions)
+
+
 def _in_turn(rows: Units, count: int) -> Units:
     """An even spread over the rows, each used about equally often."""
     if not len(rows):
@@ -260,6 +282,8 @@ def run_recovery(
             columns=["model", "parameter", "other", "correlation"],
         ),
     }
+    if generators[0].sessions > 1:
+        tables["recovery"]["retest"] = [x for pair in pairs for x in _retest(*pair)]
     if len(names) > 1:
         counts = pd.DataFrame(winners, names, names)
         for title, index_name, matrix in (
@@ -292,7 +316,14 @@ def _refit(
     seeds = (maker.fitting.seed, index)
     doing = f"Recovering {maker.name}"
     for batch, found in refits(
-        experiment, maker.space.model_map, maker.truth, maker.units, rivals, seeds, doing
+        experiment,
+        maker.space.model_map,
+        maker.truth,
+        maker.units,
+        rivals,
+        seeds,
+        doing,
+        maker.sessions,
     ):
         own.put(batch, found[index].estimates)
         for j, (rival, (estimates, n)) in enumerate(zip(rivals, found, strict=True)):
@@ -326,6 +357,13 @@ def _accuracy(generator: Generator, found: Estimates) -> list[list[Any]]:
         flagged = 1 - known.sum() / len(found.loglik)
         rows.append([generator.name, name, *correlations, *spread, covered, flagged])
     return rows
+
+
+def _retest(generator: Generator, found: Estimates) -> list[float]:
+    """For each parameter, the mean correlation between two sessions' estimates."""
+    sessions = generator.sessions
+    each = (pd.DataFrame(x.reshape(-1, sessions)).corr().to_numpy() for x in found.values.T)
+    return [x[np.triu_indices(sessions, 1)].mean() for x in each]
 
 
 def _tradeoffs(generator: Generator, found: Estimates) -> list[list[Any]]:

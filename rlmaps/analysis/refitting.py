@@ -69,7 +69,8 @@ def refits(
 ) -> Iterator[tuple[Units, list[Refit]]]:
     """Batches of data sets, in multiples of `together`, with every rival's fit to them.
 
-    Data set i is simulated with `truth[i]`, on the trials of `units[i]`.
+    Data set i is simulated with `truth[i]`, on the trials of `units[i]`. A population takes those
+    that are `together` for one subject's sessions.
     """
     fitting, count = rivals[0].fitting, len(units)
     is_whole = isinstance(experiment, InTask) and fitting.method not in POOLING
@@ -81,7 +82,7 @@ def refits(
         first = int(batch[0])
         seed = seed_of(*seeds, 0 if isinstance(experiment, InTask) else first)
         return functools.partial(
-            _refit, experiment, model_map, truth[batch], units[batch], rivals, seed, first
+            _refit, experiment, model_map, truth[batch], units[batch], rivals, seed, first, together
         )
 
     if is_whole:
@@ -112,6 +113,7 @@ def _refit(
     rivals: Sequence[Rival],
     seed: int,
     first: int,
+    together: int,
 ) -> list[Refit]:
     views: Sequence[Any]
     fitting = rivals[0].fitting
@@ -125,7 +127,8 @@ def _refit(
         views = [experiment.as_read_by(x.model, simulated, units) for x in rivals]
     if fitting.method in POOLING:
         # Data sets on one subject's trials are different subjects.
-        labels = pd.DataFrame({"subject": range(len(units))})
+        subject, session = np.divmod(np.arange(len(units)), together)
+        labels = pd.DataFrame({"subject": subject, "session": session})
         views = [dataclasses.replace(x, labels=labels) for x in views]
     return [
         Refit(estimate(rival.space, trials, rival.fitting), trials.n_scored)

@@ -93,6 +93,8 @@ COMMANDS = {
             o.DATASETS,
             o.COHORT,
             o.TRIALS,
+            o.SESSIONS,
+            o.RELIABILITY,
             o.PARAMETERS,
             *o.ON_OWN_TRIALS,
             *_FITTING_DATA,

@@ -219,6 +219,9 @@ INTERVALS = (
     Option("level", "level", "SHARE", "the level of intervals; 0.95 by default", convert=float),
 )
 KIND = Option("kind", "kind", "profile|bootstrap", "the kind of interval; profile by default")
+SESSIONS = Option(
+    "sessions", "sessions", "N", "sessions for each subject and condition", convert=int
+)
 RELIABILITY = Option(
     "reliability",
     "reliability",
@@ -231,7 +234,7 @@ PLANNING = (
     Option("effect", "effect", "P=SIZE", "the difference between groups", "dict", float),
     Option("subjects", "subjects", "N,N,...", "subjects in each group", "grid", int),
     Option("trials", "trials", "T,T,...", "trials in each session", "grid", int),
-    Option("sessions", "sessions", "N", "sessions for each subject and condition", convert=int),
+    SESSIONS,
     Option("design", "design", "between|within", "two groups, or two conditions for everyone"),
     RELIABILITY,
     Option("studies", "studies", "N", "studies to simulate; 200 by default", convert=int),

@@ -37,20 +37,14 @@ def is_posterior(given: Any) -> bool:
     return not isinstance(given, pd.DataFrame) and hasattr(given, "posterior")
 
 
-def dataset_of(variables: Mapping[str, Any], draws: np.ndarray | None = None) -> "xr.Dataset":
+def dataset_of(variables: Mapping[str, Any]) -> "xr.Dataset":
     """From pairs of values and the labels of their last axes. Any first two are chain and draw."""
     import xarray as xr
 
     arrays = {}
     for name, (values, labels) in variables.items():
-        leading = (
-            {}
-            if values.ndim == len(labels)
-            else {
-                "chain": range(len(values)),
-                "draw": range(values.shape[1]) if draws is None else draws,
-            }
-        )
+        counts = values.shape[: values.ndim - len(labels)]
+        leading = dict(zip(("chain", "draw"), map(range, counts), strict=False))
         arrays[name] = xr.DataArray(values, leading | labels, [*leading, *labels])
     return xr.Dataset(arrays)
 

@@ -36,6 +36,19 @@ def test_recovery_reports_what_its_estimates_show(tmp_path):
     assert len(pd.read_csv(tmp_path / "out/estimates.csv")) == 400
 
 
+@pytest.mark.parametrize("method", ["mle", "em"])
+def test_recovery_draws_sessions_that_vary(method):
+    options = {"sessions": 2, "reliability": 0.5, "method": method, "quiet": True}
+    result = rl.recover("delta", "reversal", datasets=400, trials=300, **options)
+    true, fitted = (
+        np.corrcoef(result.tables["estimates"][name].to_numpy().reshape(-1, 2).T)[0, 1]
+        for name in ("true_learning_rate", "learning_rate")
+    )
+    assert true == pytest.approx(0.5, abs=0.15)
+    assert result.table["retest"][0] == pytest.approx(fitted)
+    assert fitted < true if method == "mle" else fitted > true - 0.03
+
+
 def test_the_confusion_matrix_and_its_inverse():
     # A steep softmax would hide stickiness: its subjects repeat themselves anyway.
     bounds = {"stickiness": (1.0, 2.0), "inverse_temperature": (1.0, 3.0)}

@@ -1,6 +1,7 @@
 """Posteriors, against quadrature, their priors, ArviZ and a published Stan fit."""
 
 import runpy
+import sys
 
 import arviz as az
 import jax
@@ -127,7 +128,9 @@ def test_arviz_takes_the_result_and_agrees_on_diagnostics(posterior):
     np.testing.assert_allclose(ours["r_hat"], az.rhat(posterior)["learning_rate"], atol=1e-9)
     np.testing.assert_allclose(ours["ess_bulk"], az.ess(posterior)["learning_rate"], rtol=1e-6)
     loo = az.loo(posterior, pointwise=True, reff=1.0)
-    elpd, k = leave_one_out(posterior.log_likelihood["choice"].to_numpy().reshape(1000, -1).T)
+    elpd, k = leave_one_out(
+        posterior.log_likelihood["choice"].stack(x=["chain", "draw"]).to_numpy()
+    )
     assert elpd.sum() == pytest.approx(
         loo.elpd_loo if hasattr(loo, "elpd_loo") else loo.elpd, abs=0.01
     )
@@ -136,7 +139,7 @@ def test_arviz_takes_the_result_and_agrees_on_diagnostics(posterior):
 
 def test_values_for_each_trial_belong_to_their_draws(people, posterior):
     loglik, first = posterior.log_likelihood["choice"], people[people["subject"] == "s1"]
-    rates = posterior.posterior["learning_rate"].sel(subject="s1", draw=loglik["draw"]).to_numpy()
+    rates = posterior.posterior["learning_rate"].sel(subject="s1").to_numpy()
     np.testing.assert_allclose(
         loglik[..., :100].sum("row"), delta_logliks(first, rates, 4.0), atol=1e-3
     )
@@ -144,9 +147,23 @@ def test_values_for_each_trial_belong_to_their_draws(people, posterior):
     assert matches.mean() == pytest.approx(float(np.exp(loglik).mean()), abs=0.003)
     latents = rl.latents("delta", people, parameters=posterior, quiet=True)
     np.testing.assert_allclose(latents["value_1"], posterior.latents["value_1"])
-    np.testing.assert_allclose(latents["loglik"], loglik[:, ::5].mean(["chain", "draw"]), atol=1e-3)
+    few = loglik[:, :: loglik[..., 0].size // 200]
+    np.testing.assert_allclose(latents["loglik"], few.mean(["chain", "draw"]), atol=1e-3)
     with pytest.raises(rl.DataError, match="other trials"):
         rl.latents("delta", people.iloc[1:], parameters=posterior, quiet=True)
+
+
+def test_too_many_values_for_each_trial_thin_the_posterior_with_them(people, monkeypatch):
+    monkeypatch.setattr(sys.modules[rl.sample.__module__], "MOST_KEPT", 1500 * len(people))
+    tree = rl.sample("delta", people, fix=STEEP, keep="loglik", retries=0, as_tree=True, quiet=True)
+    rates = tree.posterior["learning_rate"].sel(subject="s1").to_numpy()
+    assert rates.shape == tree.sample_stats["lp"].shape == (4, 334)
+    assert tree.posterior["draw"].equals(tree.log_likelihood["draw"])
+    np.testing.assert_allclose(
+        tree.log_likelihood["choice"][..., :100].sum("row"),
+        delta_logliks(people[people["subject"] == "s1"], rates, 4.0),
+        atol=1e-3,
+    )
 
 
 def test_ranks_of_true_values_are_uniform():

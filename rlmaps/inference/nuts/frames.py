@@ -16,6 +16,8 @@ from jaxtyping import Float
 # The same functions run on the device while sampling, and in NumPy on the draws.
 Either: TypeAlias = Any
 Members = Float[Either, "*draw row member"]
+# Keeps what the data leave open finite, and one precise subject from outweighing all others.
+_VAGUE = 0.05
 
 
 def times(matrix: Float[Either, "*draw row row #member"], vector: Members) -> Members:
@@ -42,6 +44,35 @@ class Site(NamedTuple):
         sizes, axes = np.linalg.eigh(fitted + fitted.mT)
         precision = np.moveaxis((axes * np.maximum(sizes / 2, 0)[:, None]) @ axes.mT, 0, -1)
         return cls(precision, slopes.mean(axis=0) + times(precision, values.mean(axis=0)))
+
+
+class Coordinates(NamedTuple):
+    """Each layer's site, and what the first says of the fixed effects.
+
+    Those are known less well the more the subjects differ, which would make a funnel where there
+    are few. `noise` is the variance of a subject's own estimates, and `centre` their regression.
+    """
+
+    sites: list[Site]
+    centre: Float[Either, " fixed"]
+    noise: Float[Either, "row member"]
+
+    @classmethod
+    def of(cls, sites: list[Site], design: Float[np.ndarray, "row fixed member"]) -> "Coordinates":
+        precision, pull = sites[0]
+        covariance = np.linalg.inv(precision.T + _VAGUE * np.eye(len(pull))).T
+        noise = np.diagonal(covariance).T
+        weighted = design / (noise + _VAGUE)[:, None]
+        left = np.einsum("rim,rjm->ij", weighted, design) + 1e-6 * np.eye(design.shape[1])
+        right = np.einsum("rim,rm->i", weighted, times(covariance, pull))
+        return cls(sites, np.linalg.solve(left, right), noise)
+
+    def of_fixed(self, design: Either, sds: Either, prior_sds: Either) -> tuple[Either, Either]:
+        """Each one's origin and unit, given the first layer's standard deviations."""
+        weights = 1 / (self.noise + sds[..., None] ** 2)
+        precision = (weights[..., None, :] * design**2).sum(axis=(-3, -1))
+        variance = 1 / (precision + prior_sds**-2)
+        return variance * precision * self.centre, variance**0.5
 
 
 class Frame(NamedTuple):

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from rlmaps.core.parameters import Scalar
 from rlmaps.inference.episodes import Episodes
-from rlmaps.inference.nuts.frames import Either, Frame, Site
+from rlmaps.inference.nuts.frames import Coordinates, Either, Frame, Site
 from rlmaps.inference.population import SPREAD
 from rlmaps.parameters.links import Link
 
@@ -131,8 +131,12 @@ class Hierarchy(eqx.Module):
             [effects.fixed, *effects.log_sds, effects.correlations, *random], axis=-1
         )
 
-    def flat_sites(self) -> list[Site]:
-        return [Site.flat(*layer.shape) for layer in self.layers if self.pooled]
+    def coordinates(self, sites: list[Site] | None = None) -> Coordinates | None:
+        """Without `sites` they are non-centred. Without a population, positions are effects."""
+        if not (self.pooled and self.layers):
+            return None
+        sites = sites or [Site.flat(*layer.shape) for layer in self.layers]
+        return Coordinates.of(sites, self.layers[0].anchor)
 
     def anchor(self, effects: Effects, index: int) -> Any:
         layer = self.layers[index]
@@ -168,23 +172,37 @@ class Hierarchy(eqx.Module):
         prior = self._precision(effects, index, xp)[..., None]
         return Frame.of(site, prior, self.anchor(effects, index), xp)
 
-    def effects_at(self, position: Any, sites: list[Site], xp: Any) -> tuple[Effects, list[Frame]]:
-        effects, frames = self.split(position), []
-        for index, site in enumerate(sites):
+    def _of_fixed(self, effects: Effects, coordinates: Coordinates, xp: Any) -> tuple[Any, Any]:
+        sds = xp.exp(effects.log_sds[0])
+        return coordinates.of_fixed(self.layers[0].anchor, sds, self.prior_sds)
+
+    def effects_at(
+        self, position: Any, coordinates: Coordinates | None, xp: Any
+    ) -> tuple[Effects, list[Frame], Any]:
+        """With each layer's frame, and the log of the volume that the fixed effects take."""
+        effects, frames = self.split(position), list[Frame]()
+        if coordinates is None:
+            return effects, frames, 0.0
+        origin, unit = self._of_fixed(effects, coordinates, xp)
+        effects = effects._replace(fixed=origin + unit * effects.fixed)
+        for index, site in enumerate(coordinates.sites):
             frames.append(self.frame(effects, index, site, xp))
             effects.random[index] = frames[-1].effects(effects.random[index], xp)
-        return effects, frames
+        return effects, frames, xp.log(unit).sum(axis=-1)
 
-    def position_of(self, vector: Vector, sites: list[Site]) -> Vector:
-        """Of joined effects."""
-        effects, positions = self.split(vector), self.split(vector)
-        for index, site in enumerate(sites):
-            frame = self.frame(effects, index, site, np)
-            positions.random[index] = frame.position(effects.random[index])
-        return self.join(positions)
+    def position_of(self, joined: Vector, coordinates: Coordinates | None) -> Vector:
+        if coordinates is None:
+            return joined
+        effects = self.split(joined)
+        origin, unit = self._of_fixed(effects, coordinates, np)
+        random = [
+            self.frame(effects, index, site, np).position(effects.random[index])
+            for index, site in enumerate(coordinates.sites)
+        ]
+        return self.join(effects._replace(fixed=(effects.fixed - origin) / unit, random=random))
 
     def log_prior(self, effects: Effects, frames: list[Frame]) -> Scalar:
-        """Up to a constant, as a density of the position."""
+        """Up to a constant, as a density of the fixed effects and the rest of the position."""
         if not self.pooled:
             return _mixed_prior(effects.random[0], jnp.ones((len(self.links), 1)), self.of_fixed)
         total = _mixed_prior(effects.fixed, self.prior_sds, self.of_fixed)
@@ -226,14 +244,14 @@ class Density(eqx.Module):
     hierarchy: Hierarchy
     episodes: Episodes
     unit: Int[Either, " episode"] | None
-    sites: list[Site]
+    coordinates: Coordinates | None
     weight: Float[Either, ""]
 
     def __call__(self, position: Vector) -> Scalar:
-        effects, frames = self.hierarchy.effects_at(position, self.sites, jnp)
+        effects, frames, volume = self.hierarchy.effects_at(position, self.coordinates, jnp)
         values = self.hierarchy.coefficients(effects, jnp)
         loglik = self.episodes(values if self.unit is None else values[:, self.unit]).sum()
-        return -self.hierarchy.log_prior(effects, frames) - self.weight * loglik
+        return -self.hierarchy.log_prior(effects, frames) - volume - self.weight * loglik
 
 
 def _mixed_prior(x: Array, sds: Array, stated: tuple[Stated, ...]) -> Scalar:

@@ -34,8 +34,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 EXTRAS = ("loglik", "predictions", "latents")
-# Values for each step are kept for at most this many draws, spread evenly.
-KEPT_DRAWS = 1000
+# The most values to keep for each response and draw, which take 4 GB as log-likelihoods.
+MOST_KEPT = 1_000_000_000
 _JITTER = 2e-4
 
 
@@ -104,6 +104,13 @@ def sample(
         count = sampled.posterior.values.shape[1]
         of_effects = sample_problem(larger, structure, dataclasses.replace(effort, draws=count))
     tree, posterior = tree_of(problem, sampled, effort, of_effects), sampled.posterior
+    most = MOST_KEPT // int(posterior.trials.n_scored.sum())
+    if set(as_tuple(keep)) - {"latents"} and (stride := posterior.stride(most)) > 1:
+        # ArviZ takes a posterior and its values for each trial to have the same draws.
+        tell([f"To keep values for each trial, keeping one draw in {stride}."])
+        tree, posterior = tree.isel(draw=slice(None, None, stride)), posterior.thinned(most)
+        for group in (tree["posterior"], tree["sample_stats"]):
+            group.coords["draw"] = np.arange(posterior.values.shape[1])
     for extra in (None, *as_tuple(keep)):
         if extra:
             name, group = _extra(extra, posterior, effort)
@@ -188,15 +195,15 @@ def per_response(
 ) -> np.ndarray:
     """A function's one output for each scored step, by chain and draw."""
     scored = posterior.trials.mark("scored")
-    chunks = (
-        x[:, scored]
-        for found in posterior.over_draws(function, threads, seed)
-        for x in found.values()
-    )
-    values = np.concatenate(
-        [x.astype(np.float32 if x.dtype.kind == "f" else np.int8) for x in chunks]
-    )
-    return values.reshape(*posterior.values.shape[:2], -1)
+    chains, draws = posterior.values.shape[:2]
+    values, start = np.empty(0), 0
+    for found in posterior.over_draws(function, threads, seed):
+        (chunk,) = found.values()
+        if not start:
+            kind = np.float32 if chunk.dtype.kind == "f" else np.int8
+            values = np.empty((chains * draws, scored.sum()), kind)
+        values[start : (start := start + len(chunk))] = chunk[:, scored]
+    return values.reshape(chains, draws, -1)
 
 
 def mean_latents(posterior: Posterior, threads: int | None) -> dict[str, np.ndarray]:
@@ -215,15 +222,13 @@ def _extra(kind: str, posterior: Posterior, effort: Effort) -> tuple[str, "xr.Da
         return "latents", trees.dataset_of(
             {name: (x, {"step_row": trials.table_rows}) for name, x in latents.items()}
         )
-    few = posterior.thinned(KEPT_DRAWS)
     rows = {"row": trials.table_rows[trials.mark("scored")]}
-    draws = np.arange(posterior.values.shape[1])[:: posterior.stride(KEPT_DRAWS)]
     if kind == "loglik":
-        values = per_response(few, loglik_by_name, effort.threads)
+        values = per_response(posterior, loglik_by_name, effort.threads)
         # ArviZ 1.x refuses a response that is as likely in all draws, as a first choice is.
         is_constant = np.ptp(values, axis=(0, 1)) < _JITTER
         ramp = np.linspace(-_JITTER, _JITTER, np.prod(values.shape[:2]))
         values[..., is_constant] += ramp.reshape(*values.shape[:2], 1)
-        return "log_likelihood", trees.dataset_of({response: (values, rows)}, draws)
-    values = per_response(few, predicted_responses, effort.threads, effort.seed)
-    return "posterior_predictive", trees.dataset_of({response: (values, rows)}, draws)
+        return "log_likelihood", trees.dataset_of({response: (values, rows)})
+    values = per_response(posterior, predicted_responses, effort.threads, effort.seed)
+    return "posterior_predictive", trees.dataset_of({response: (values, rows)})

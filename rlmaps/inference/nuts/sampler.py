@@ -119,7 +119,7 @@ class Sampler:
 
     def __post_init__(self) -> None:
         size, self._calls = sum(self.hierarchy.sizes), 0
-        self.sites, self._step_size = self.hierarchy.flat_sites(), 0.05
+        self._coordinates, self._step_size = self.hierarchy.coordinates(), 0.05
         self._metric = Metric.identity(self.hierarchy)
         start = self.hierarchy.split(
             np.random.default_rng(self.seed).uniform(-0.5, 0.5, (self.chains, size))
@@ -147,11 +147,11 @@ class Sampler:
         hierarchy, stride = self.hierarchy, -(-draws.effects.shape[1] // _MOST_FOR_TUNING)
         joined, slopes = (x[:, ::-stride] for x in draws[:2])
         effects, slopes = (hierarchy.split(np.concatenate(x)) for x in (joined, slopes))
-        self.sites = [
-            Site.of(hierarchy.anchor(effects, i) + effects.random[i], slopes.random[i])
-            for i in range(len(self.sites))
-        ]
-        positions = np.array([hierarchy.position_of(x, self.sites) for x in joined])
+        if self._coordinates:
+            pairs = enumerate(zip(effects.random, slopes.random, strict=True))
+            sites = [Site.of(hierarchy.anchor(effects, i) + x, slope) for i, (x, slope) in pairs]
+            self._coordinates = hierarchy.coordinates(sites)
+        positions = np.array([hierarchy.position_of(x, self._coordinates) for x in joined])
         self._positions, self._metric = positions[:, 0], Metric.of(positions, hierarchy)
 
     def _run(self, count: int, depth: int, target: float | None) -> Draws:
@@ -160,7 +160,11 @@ class Sampler:
         with jax.enable_x64(True):
             density = jax.device_put(
                 Density(
-                    self.hierarchy, self.episodes, self.unit, self.sites, np.float64(self.weight)
+                    self.hierarchy,
+                    self.episodes,
+                    self.unit,
+                    self._coordinates,
+                    np.float64(self.weight),
                 )
             )
         settings = _Settings(
@@ -216,7 +220,7 @@ class Sampler:
         return draws, self._metric(position, np), float(averaging[1])
 
     def _in_effects(self, positions: Vector, gradients: Vector) -> tuple[Vector, Vector]:
-        effects, frames = self.hierarchy.effects_at(positions, self.sites, np)
+        effects, frames, _ = self.hierarchy.effects_at(positions, self._coordinates, np)
         slopes = self.hierarchy.split(gradients)
         for i, frame in enumerate(frames):
             slopes.random[i] = frame.slopes(effects.random[i], slopes.random[i])
