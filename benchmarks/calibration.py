@@ -20,22 +20,30 @@ from benchmarks.measure import Targets, machine
 HIGHEST = {"learning_rate": 1, "inverse_temperature": 100}
 
 
-def study(seed: int, subjects: int, trials: int) -> tuple[pd.DataFrame, dict[str, Any]]:
+def study(
+    seed: int, subjects: int, trials: int, sessions: int = 1
+) -> tuple[pd.DataFrame, dict[str, Any]]:
     random, truth = np.random.default_rng(seed), {}
     # Under one in 100,000 of the gamma's draws would be above the bound.
     means = random.normal(0, 1.5), special.logit(random.gamma(1.5, 1 / 0.15) / 100)
     for (name, high), mean in zip(HIGHEST.items(), means, strict=True):
         sd = abs(random.normal(0, 1.05))
-        own = high * special.expit(random.normal(mean, sd, subjects))
-        truth |= {f"{name}_group": high * special.expit(mean), f"{name}_sd": sd, name: own}
-    values, everyone, rows = np.zeros((subjects, 2)), np.arange(subjects), []
+        own = random.normal(mean, sd, subjects).repeat(sessions)
+        if sessions > 1:
+            truth[f"{name}_within_sd"] = abs(random.normal(0, 1.05))
+            own = random.normal(own, truth[f"{name}_within_sd"])
+        truth |= {f"{name}_group": high * special.expit(mean), f"{name}_sd": sd}
+        truth[name] = high * special.expit(own)
+    units = subjects * sessions
+    values, each, rows = np.zeros((units, 2)), np.arange(units), []
     for trial in range(trials):
         chance = special.expit(truth["inverse_temperature"] * (values[:, 1] - values[:, 0]))
-        choice = (random.random(subjects) < chance).astype(int)
-        reward = 1.0 * (random.random(subjects) < np.where(choice == trial // 20 % 2, 0.8, 0.2))
-        values[everyone, choice] += truth["learning_rate"] * (reward - values[everyone, choice])
-        rows.append([everyone, np.full(subjects, trial), choice, reward])
-    table = pd.DataFrame(np.hstack(rows).T, columns=["subject", "trial", "choice", "reward"])
+        choice = (random.random(units) < chance).astype(int)
+        reward = 1.0 * (random.random(units) < np.where(choice == trial // 20 % 2, 0.8, 0.2))
+        values[each, choice] += truth["learning_rate"] * (reward - values[each, choice])
+        rows.append([*np.divmod(each, sessions), np.full(units, trial), choice, reward])
+    columns = ["subject", "session", "trial", "choice", "reward"]
+    table = pd.DataFrame(np.hstack(rows).T, columns=columns)
     return table.assign(group=np.where(table["subject"] % 2, "a", "b")), truth
 
 
@@ -46,21 +54,21 @@ def _sample(table: pd.DataFrame, seed: int, **options: Any) -> Any:
     ).posterior
 
 
-def ranks(datasets: int, subjects: int, trials: int) -> pd.DataFrame:
-    """The share of draws below each true value: the group's, and each subject's."""
+def ranks(datasets: int, subjects: int, trials: int, sessions: int = 1) -> pd.DataFrame:
+    """The share of draws below each true value: the group's, and each subject's or session's."""
 
     def one(seed: int) -> dict[str, float]:
-        table, truth = study(seed, subjects, trials)
-        posterior = _sample(table, seed)
+        table, truth = study(seed, subjects, trials, sessions)
+        posterior = _sample(table, seed, by=["session"] * (sessions > 1))
         below = {
             name: (posterior[name] < x).mean(["chain", "draw"]).to_numpy().ravel()
             for name, x in truth.items()
         }
         shares = {name: x[0] for name, x in below.items()}
         shares |= {
-            f"{name} of subject {i + 1}": below[name][i]
+            f"{name} of unit {i + 1}": below[name][i]
             for name in HIGHEST
-            for i in range(1, subjects)
+            for i in range(1, subjects * sessions)
         }
         return shares | {"converged": posterior.attrs["converged"]}
 
@@ -83,18 +91,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--datasets", type=int, default=200)
     count, targets = parser.parse_args().datasets, Targets()
-    found = ranks(count, subjects=16, trials=80)
-    converged = found.pop("converged").mean()
-    print(f"{machine()}\n\n{converged:.1%} of {count} short runs converged; all are ranked.")
-    p = found.apply(lambda shares: stats.kstest(shares, "uniform").pvalue)
-    of_group = p.index.str.endswith(("_group", "_sd"))
-    for whose, own in (("the group's", p[of_group]), ("the subjects'", p[~of_group])):
-        least = 0.05 / len(p)
-        targets.check(
-            own.min() > least,
-            f"{whose} ranks are uniform: the lowest of {len(own)} Kolmogorov–Smirnov p is "
-            f"{own.min():.4f}, of at least {least:.4f} (Bonferroni)",
-        )
+    print(machine(), "\n")
+    for subjects, sessions in ((16, 1), (4, 4)):
+        found, design = ranks(count, subjects, 80, sessions), f"{subjects} × {sessions}"
+        print(f"Of {count} short runs of {design}, {found.pop('converged').mean():.1%} converged.")
+        p = found.apply(lambda shares: stats.kstest(shares, "uniform").pvalue)
+        of_group, least = p.index.str.endswith(("_group", "_sd")), 0.05 / len(p)
+        for whose, own in (("the group's", p[of_group]), ("the units'", p[~of_group])):
+            targets.check(
+                own.min() > least,
+                f"{design}: {whose} ranks are uniform: the lowest of {len(own)} Kolmogorov–Smirnov "
+                f"p is {own.min():.4f}, of at least {least:.4f} (Bonferroni)",
+            )
     false = false_effects(count, subjects=16, trials=80)
     targets.check(
         stats.binomtest(false, count, 0.05).pvalue > 0.01,

@@ -31,15 +31,16 @@ def cpu_seconds(
     return time.process_time() - start, result
 
 
+def clocked(work: Callable[..., Result], *arguments: Any, **keywords: Any) -> tuple[float, Result]:
+    start = time.perf_counter()
+    result = work(*arguments, **keywords)
+    return time.perf_counter() - start, result
+
+
 def wall_seconds(*works: Callable[[], Any], repeats: int = 3) -> list[float]:
     """The best time of each, warm. They take turns, so that slow spells hit all alike."""
 
-    def once(work: Callable[[], Any]) -> float:
-        start = time.perf_counter()
-        work()
-        return time.perf_counter() - start
-
-    rounds = [[once(work) for work in works] for _ in range(repeats + 1)]
+    rounds = [[clocked(work)[0] for work in works] for _ in range(repeats + 1)]
     return [min(each) for each in zip(*rounds[1:], strict=True)]
 
 

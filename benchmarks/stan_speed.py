@@ -36,7 +36,7 @@ from rlmaps.runtime.chunks import thread_count
 PER_TRIAL = "Stan, per trial"
 # A smaller effective sample size is too rough to divide by.
 LEAST_SIZE = 100
-PROGRAMS = {"per_trial": [], "tuned": ["STANCFLAGS=--O1", "STAN_NO_RANGE_CHECKS=true"]}
+_TUNED = "STANCFLAGS=--O1", "STAN_NO_RANGE_CHECKS=true"
 
 
 def timed(*command: Any, **options: Any) -> float:
@@ -49,8 +49,9 @@ def build(name: str, folder: Path) -> float:
     """CmdStan's own libraries and precompiled header are built first, and not counted."""
     for stem in (f"{name}_first", name):
         shutil.copy(Path(__file__).parent / "stan" / f"{name}.stan", folder / f"{stem}.stan")
-        seconds = timed("make", *PROGRAMS[name], folder / stem, cwd=os.environ["CMDSTAN"])
-        if name == "tuned":
+        flags = _TUNED * ("per_trial" not in name)
+        seconds = timed("make", *flags, folder / stem, cwd=os.environ["CMDSTAN"])
+        if flags:
             shutil.copy(folder / stem, folder / name)
             break
     return seconds
@@ -95,6 +96,8 @@ def stan(
     for i, (name, high) in enumerate(HIGHEST.items()):
         found[f"{name}_group"] = ("chain", "draw"), high * expit(of("mu")[..., i])
         found[f"{name}_sd"] = ("chain", "draw"), of("sigma")[..., i]
+        if of("within").size:
+            found[f"{name}_within_sd"] = ("chain", "draw"), of("within")[..., i]
         found[name] = ("chain", "draw", "subject"), of(name)
     tree = xr.DataTree.from_dict(
         {"posterior": xr.Dataset(found, {"subject": range(1, subjects + 1)})}
@@ -203,7 +206,7 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        compiling, _ = (build(program, folder) for program in PROGRAMS)
+        compiling, _ = (build(program, folder) for program in ("per_trial", "tuned"))
         theirs = compiling + race(folder, 20, 100, 1000, targets)
         environment = os.environ | {"XDG_CACHE_HOME": name}
         ours = timed(

@@ -158,6 +158,10 @@ def compare_fits(
         x.fit and can_pool(x.fit.problem.space) for x in scores
     ):
         settings = settings | {"pooled": False}
+    if all(x.fit and (settings["pooled"] or x.fit.fitting.method == "em") for x in scores):
+        pairs = [(x.fit.problem, x.fit.fitting) for x in scores if x.fit]
+        populations = populations or candidates.populations_of(pairs)
+        scores = [x.with_population(own) for x, own in zip(scores, populations, strict=True)]
     if settings["hold_out"]:
         scores = [x.with_held_out(whole, settings) for x, whole in zip(scores, wholes, strict=True)]
     subjects, left_out = shared_subjects(scores)
@@ -166,11 +170,6 @@ def compare_fits(
     )
     if settings["cross_validate"]:
         scores = [each.cross_validated(subjects, settings) for each in scores]
-    if all(x.fit and (settings["pooled"] or x.fit.fitting.method == "em") for x in scores):
-        rounds = populations or candidates.populations_of(
-            [(x.fit.problem, x.fit.fitting) for x in scores if x.fit]
-        )
-        scores = [x.with_population(own) for x, own in zip(scores, rounds, strict=True)]
     subjects, left_out = shared_subjects(scores)
     tell([f"Left out of every model: {listing(x, 50)} ({why})." for why, x in left_out.items()])
     each_subject = pd.concat([each.summed(subjects) for each in scores], ignore_index=True)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,9 @@ from rlmaps.inference.table import HELD_OUT
 from rlmaps.parameters.space import PerUnit
 from rlmaps.problem.definition import Problem
 from rlmaps.runtime.chunks import at_least
+
+if TYPE_CHECKING:
+    from rlmaps.inference.empirical.rounds import Rounds
 
 KINDS = ("sessions", "subjects")
 # Separate fits leave up to this many out one at a time.
@@ -46,9 +50,16 @@ def without(trials: Trials, held: Rows) -> Trials:
 
 
 def held_out_scores(
-    problem: Problem, held: Rows, fitting: Method, values: PerUnit | None = None
+    problem: Problem,
+    held: Rows,
+    fitting: Method,
+    values: PerUnit | None = None,
+    rounds: "Rounds | None" = None,
 ) -> Float[np.ndarray, " unit"]:
-    """Each unit's log-likelihood of the held-out steps, given the rest, or at these `values`."""
+    """Each unit's log-likelihood of the held-out steps, given the rest.
+
+    The rest's fitted `values` and its population's `rounds` are given if they are known.
+    """
     space, trials, rest = problem.space, problem.trials, without(problem.trials, held)
     is_wanted, scores = trials.per_unit(1 * held) > 0, np.zeros(len(trials.labels))
     is_new = is_wanted & (rest.n_scored == 0) & bool(space.free)
@@ -66,9 +77,9 @@ def held_out_scores(
         from rlmaps.inference.empirical import estimates, prediction
 
         table, usable = problem.dataset.table, trials.usable
-        rounds = estimates.fitted_population(
-            space, trials, fitting.pooled(), table, rest.mark("scored")
-        )
+        if rounds is None or len(rest.usable) < len(usable):
+            scored = rest.mark("scored")
+            rounds = estimates.fitted_population(space, trials, fitting.pooled(), table, scored)
         for score, marked in (
             (prediction.of_new_units, is_new),
             (prediction.of_new_steps, is_wanted & ~is_new & is_pooled),

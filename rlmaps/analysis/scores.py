@@ -93,7 +93,7 @@ class Scores:
         held = crossvalidation.steps_held_out(whole, settings["hold_out"])
         values, fitting = self.fit.estimates.values, self._predicting(settings)
         table = self.table.assign(
-            cv_loglik=crossvalidation.held_out_scores(whole, held, fitting, values),
+            cv_loglik=crossvalidation.held_out_scores(whole, held, fitting, values, self.rounds),
             cv_n=whole.trials.per_unit(1 * held),
         )
         is_new = table["flags"].str.endswith(HELD_OUT)

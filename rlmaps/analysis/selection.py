@@ -11,6 +11,8 @@ from rlmaps.errors import RlmapsError
 Evidence = Float[np.ndarray, "subject model"]
 PerModel = Float[np.ndarray, " model"]
 
+_HOPELESS = -1e9
+
 
 @public
 def select_models(log_evidence: pd.DataFrame) -> pd.DataFrame:
@@ -81,6 +83,8 @@ def totals_by_model(
     groups = subjects.drop(columns="subject").groupby("model", sort=False)
     some = (subjects if counted is None else subjects[counted]).groupby("model", sort=False)
     logs = pd.DataFrame({name: factor * rows[column].to_numpy() for name, rows in some})
+    # A fit on a bound may hold a held-out response to be impossible.
+    logs = logs.clip(lower=_HOPELESS)
     table = groups.sum().reset_index()
     table.insert(1, "subjects", len(subjects) // len(table))
     table["best_for"] = np.bincount(logs.to_numpy().argmax(axis=1), minlength=len(table))

@@ -68,6 +68,14 @@ def test_a_larger_model_is_restarted_from_a_smaller_ones_optimum():
     assert (loglik["forgetting"] > loglik["delta"] - 1e-7).all()
 
 
+def test_a_held_out_choice_that_a_fit_holds_impossible_scores_0():
+    choices = [1, 1, 2, 2, 2, 1] * 5 + [1, 2]
+    rewards = [1, 0, 1, 1, 0, 1] * 5 + [1, 1]
+    trials = pd.DataFrame({"subject": 1, "trial": range(32), "choice": choices, "reward": rewards})
+    table = rl.compare(trials, "wsls", hold_out="trial == 31", method="mle", quiet=True).table
+    assert table["cv_likelihood"][0] == 0
+
+
 def test_laplace_evidence_approaches_the_integral():
     fixed = {"learning_rate": 0.4, "inverse_temperature": 4.0}
     trials = rl.simulate("delta", "reversal", subjects=2, trials=800, fix=fixed, quiet=True)

@@ -36,8 +36,9 @@ def of_new_steps(rounds: Rounds, held: Rows, threads: int | None) -> Float[np.nd
     picks = np.array([(below < (k + 0.5) / _DRAWS).sum(axis=0) for k in range(_DRAWS)])
     values = population.values(np.take_along_axis(points, picks[..., None], axis=0))
     total = np.full(len(held), -np.inf)
-    for found in Posterior(population.space, population.trials, values[None]).over_draws(
-        loglik_by_name, threads
-    ):
+    posterior = Posterior(
+        population.space, population.trials.with_columns(scored=held), values[None]
+    )
+    for found in posterior.over_draws(loglik_by_name, threads):
         total = np.logaddexp(total, special.logsumexp(found["loglik"], axis=0))
     return population.trials.per_unit(np.where(held, total - np.log(_DRAWS), 0))
