@@ -55,7 +55,6 @@ nav:
       - Model pages: model_pages.md
       - API: api.md
       - Validation: validation.md
-      - Soundness: soundness.md
       - Benchmarks: benchmarks.md
       - Architecture: architecture.md
       - Contributing: CONTRIBUTING.md

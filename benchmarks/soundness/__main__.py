@@ -1,4 +1,4 @@
-"""Runs the studies, and writes their lines into docs/soundness.md. Other lines are kept."""
+"""Runs the studies, and writes their lines into docs/validation.md. Other lines are kept."""
 
 import argparse
 import importlib
@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.soundness import STUDIES, Mean, Study
 
-PAGE = Path(__file__).parents[2] / "docs" / "soundness.md"
+PAGE = Path(__file__).parents[2] / "docs" / "validation.md"
 _HEADER = "| Study | What is measured | Result | Monte Carlo error | Required | Studies |\n"
 _HEADER += "|---" * 6 + "|\n"
 _TABLE = re.compile(r"(?<=<!-- soundness -->\n).*?(?=<!-- end -->)", re.S)

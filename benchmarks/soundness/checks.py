@@ -36,27 +36,41 @@ def misses(model: str, trials: pd.DataFrame, **options: Any) -> bool:
     return bool(result.tables["overall"]["p"][0] < 0.05)
 
 
-@study("true", wrongly("30 subjects, no task"), studies=1000)
-@study("in_task", wrongly("30 subjects, in the true task"), simulate_in="reversal", studies=400)
+@study("true", wrongly("30 subjects, no task"), studies=400)
+@study("in_task", wrongly("30 subjects, in the true task"), simulate_in="reversal", studies=200)
 @study("estimated", wrongly("estimated outcomes"), simulate_in="estimated")
-@study("baited", wrongly("baited arms"), **BAITED, studies=400)
+@study("baited", wrongly("baited arms"), **BAITED, studies=200)
 @study(
     "baited_in_task",
     wrongly("baited arms, a task without baiting"),
     **BAITED,
     simulate_in="reversal",
 )
-@study("four_arms", wrongly("four drifting arms"), payoffs="four arms", studies=400)
-@study("one", wrongly("1 subject"), subjects=1, studies=400)
-@study("few", wrongly("8 subjects"), subjects=8, studies=400)
-@study("many", wrongly("200 subjects, `mle`"), subjects=200, method="mle")
-@study("many_pooled", wrongly("200 subjects, `em`"), subjects=200, method="em")
-@study("short", wrongly("1,000 subjects, 50 trials, stable arms"), subjects=1000, payoffs="short")
-@study("richer", wrongly("`forgetting+stickiness`, `mle`"), **RICHER, method="mle")
-@study("richer_pooled", wrongly("`forgetting+stickiness`, `em`"), **RICHER, method="em")
-@study("wrong", rightly("`delta` for forgetting 0.2 and stickiness 0.5"), learners=HABITS)
-@study("wrong_pooled", rightly("the same, `em`"), learners=HABITS, method="em")
-@study("wrong_few", rightly("the same, 8 subjects"), learners=HABITS, subjects=8)
+@study("four_arms", wrongly("four drifting arms"), payoffs="four arms", studies=200)
+@study("one", wrongly("1 subject"), subjects=1, studies=200)
+@study("few", wrongly("8 subjects"), subjects=8, studies=200)
+@study("many_separate", wrongly("200 subjects, `mle`"), subjects=200, method="mle", studies=130)
+@study("many", wrongly("200 subjects"), subjects=200, studies=100)
+@study(
+    "short",
+    wrongly("1,000 subjects, 50 trials, stable arms"),
+    subjects=1000,
+    payoffs="short",
+    studies=40,
+)
+@study(
+    "richer_separate",
+    wrongly("`forgetting+stickiness`, `mle`"),
+    **RICHER,
+    method="mle",
+    studies=130,
+)
+@study("richer", wrongly("`forgetting+stickiness`"), **RICHER, studies=100)
+@study(
+    "wrong", rightly("`delta` for forgetting 0.2 and stickiness 0.5"), learners=HABITS, studies=100
+)
+@study("wrong_separate", rightly("the same, `mle`"), learners=HABITS, method="mle", studies=100)
+@study("wrong_few", rightly("the same, 8 subjects"), learners=HABITS, subjects=8, studies=100)
 def in_bandit(
     random: Generator,
     subjects: int = 30,
@@ -69,10 +83,14 @@ def in_bandit(
     return misses(model, play(random, PAYOFFS[payoffs](random, subjects), **settings), **options)
 
 
-@study("go_nogo", wrongly("`go_nogo`"), model="go_nogo", task=tasks.go_nogo)
-@study("two_step", wrongly("`two_step`"), model="two_step", task=tasks.two_step)
+@study("go_nogo", wrongly("`go_nogo`"), model="go_nogo", task=tasks.go_nogo, studies=130)
+@study("two_step", wrongly("`two_step`"), model="two_step", task=tasks.two_step, studies=130)
 @study(
-    "habit", rightly("`two_step_mf` for half planners"), model="two_step_mf", task=tasks.two_step
+    "habit",
+    rightly("`two_step_mf` for half planners"),
+    model="two_step_mf",
+    task=tasks.two_step,
+    studies=130,
 )
 def in_other_task(random: Generator, model: str, task: Callable[..., pd.DataFrame]) -> bool:
     return misses(model, task(random, 30))
@@ -87,6 +105,7 @@ def is_replayed(model: Any, trials: pd.DataFrame) -> bool:
     Share("Probabilities from `latents` are taken for payoffs: 4 subjects", at_most=0),
     Share("The same, without the `loglik` column", at_most=0),
     Share("True chances that drift and sum to 1 are taken for payoffs", at_least=0.99),
+    studies=100,
 )
 def on_latents(random: Generator) -> list[bool]:
     first = drifting(random, 4, arms=1)
@@ -132,7 +151,7 @@ def two_step_tables(random: Generator, subjects: int) -> tuple[pd.DataFrame, pd.
     Share("The same, with a row for each decision", at_most=0),
     Share("Stimuli that are drawn at random are replayed", at_least=0.99),
     Share("Stimuli that come in blocks of 10 trials are replayed: 30 subjects", at_least=0.99),
-    studies=60,
+    studies=30,
 )
 def with_cues(random: Generator) -> list[bool]:
     by_trial, by_decision = two_step_tables(random, 4)

@@ -39,7 +39,7 @@ _RATES, _STICKY = {"learning_rate": 0.4, "loss_rate": 0.2}, {"stickiness": 0.4}
     rival="delta+stickiness",
     truth=_STICKY,
     subjects=8,
-    studies=300,
+    studies=550,
 )
 @study("one_rate_200_subjects", _WRONG, _ANY, rival="dual_rate", truth={}, subjects=200, studies=60)
 @study(
@@ -51,7 +51,7 @@ _RATES, _STICKY = {"learning_rate": 0.4, "loss_rate": 0.2}, {"stickiness": 0.4}
     arms=4,
     studies=100,
 )
-@study("two_rates_saved", _WRONG, _ANY, rival="dual_rate", truth=_RATES, saved=True, studies=300)
+@study("two_rates_saved", _WRONG, _ANY, rival="dual_rate", truth=_RATES, saved=True, studies=550)
 @study(
     "sticky_saved", _WRONG, _ANY, rival="delta+stickiness", truth=_STICKY, saved=True, studies=300
 )
@@ -115,7 +115,7 @@ def unequal(random: Generator) -> list[float]:
     return [_steepness(_groups(random, (4, 4), (50, 300)), False)["p"] < 0.05]
 
 
-@study("power", Mean("`power` less that of the default analysis", -0.05, 0.05), studies=10)
+@study("power", Mean("`power` less that of the default analysis", -0.05, 0.05), studies=16)
 def power(random: Generator) -> list[float]:
     """Steepness from 3 to 9, and 2 more in the second group; 25 a group, and 100 trials."""
     found = []
@@ -175,8 +175,8 @@ _COVERS = [
 ]
 
 
-@study("reliability", *_COVERS, subjects=30, sessions=4, studies=1000)
-@study("retest", *_COVERS, subjects=60, sessions=2, studies=1000)
+@study("reliability", *_COVERS, subjects=30, sessions=4, studies=2000)
+@study("retest", *_COVERS, subjects=60, sessions=2, studies=2000)
 def reliability(random: Generator, subjects: int, sessions: int) -> list[bool]:
     trials = with_sessions(random, subjects, sessions)
     table = rl.fit("delta", trials, by="session", method="em", quiet=True).tables["population"]

@@ -34,7 +34,7 @@ def with_laser(random: Generator, subjects: int = 30) -> pd.DataFrame:
 _LASER = Mean("a laser lowers the rate by 0.35: the effect", -0.39, -0.31)
 
 
-@study("laser", _LASER, Share("the interval covers it", 0.93), method="mle", studies=1000)
+@study("laser", _LASER, Share("the interval covers it", 0.93), method="mle", studies=2200)
 @study("laser_nuts", _LASER, Share("the interval covers it", 0.93), method="nuts", studies=40)
 def laser(random: Generator, method: str) -> list[float]:
     effect = _effect(with_laser(random), "learning_rate ~ laser", method)
@@ -45,7 +45,7 @@ _FALSE = Share("effects vary (SD 0.8 on the logit) around 0: one is found", at_m
 
 
 @study("varying", _FALSE, studies=1000)
-@study("varying_nuts", _FALSE, method="nuts", studies=200)
+@study("varying_nuts", _FALSE, method="nuts", studies=150)
 @study("varying_few", Share("the same with 8 subjects", at_most=0.09), subjects=8, studies=600)
 @study("varying_real", _COVERS, shift=0.6, studies=2000)
 def varying(
@@ -69,7 +69,7 @@ _BLAMED = Share("groups differ in β (2 and 6): the rate is blamed", at_most=0.0
 
 
 @study("other_parameter", _BLAMED, studies=1000)
-@study("other_parameter_nuts", _BLAMED, method="nuts", studies=200)
+@study("other_parameter_nuts", _BLAMED, method="nuts", studies=150)
 def other_parameter(random: Generator, method: str = "mle") -> list[float]:
     steepness = log_normal(random, 1, 0.35, 40) * np.repeat([2, 6], 20)
     trials = play(

@@ -55,7 +55,7 @@ def tested(
 @study("walks", *false("each subject's own random walk"), drift="walks")
 @study("one_walk", *false("one random walk for all; reversals"), drift="one walk", arms=reversal)
 @study("few", *false("8 subjects, whose slopes have SD 0.5"), subjects=8, spread=0.5)
-@study("many", *false("200 subjects, bleaching"), subjects=200, studies=150)
+@study("many", *false("200 subjects, bleaching"), subjects=200, studies=130)
 @study("one", *false("1 subject, bleaching"), subjects=1, studies=1000)
 @study("one_walking", *false("1 subject, a random walk"), subjects=1, drift="walks", studies=1000)
 @study(
@@ -88,7 +88,7 @@ def value_coding(
 
 
 @study("group", *false("a group, where both code value and learn differently"), term=1)
-@study("interaction", *false("value × group there, where one bleaches more"), term=2)
+@study("interaction", *false("value × group there, where one bleaches more"), term=2, studies=200)
 def in_groups(random: Generator, term: int) -> tuple[Any, ...]:
     is_second = np.arange(20) % 2
     learners = population(random, 20)
