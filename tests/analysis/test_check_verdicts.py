@@ -37,9 +37,7 @@ def test_predictions_and_their_ranges_match_a_plain_loop(learners):
     assert [row["low"], row["high"]] == pytest.approx([p.mean() - half, p.mean() + half])
 
 
-@pytest.mark.parametrize(
-    "name, count", [("true", 60), ("short", 6), ("many", 12), ("go_nogo", 15)]
-)
+@pytest.mark.parametrize("name, count", [("true", 60), ("short", 6), ("many", 12), ("go_nogo", 15)])
 def test_the_true_model_seldom_misses(name, count):
     assert STUDIES[f"checks.{name}"].run(count).sum() <= stats.binom.ppf(0.995, count, 0.05)
 

@@ -200,3 +200,11 @@ def test_runs_whose_trials_run_on_are_asked_about(trials):
         table.assign(stimulus=table["run"]),
     ):
         assert rl.prepared("delta", unasked)["trial"].max() == 20
+
+
+@pytest.mark.parametrize("model", ["q_learning", "successor"])
+def test_learners_of_states_start_midway_too(model):
+    """With one step in a trial, each is the delta rule."""
+    trials = defaults.around(np.random.default_rng(0), 50, subjects=4)[0].assign(stimulus=1, step=1)
+    own, plain = (rl.fit(x, trials, quiet=True).table["loglik"] for x in (model, "delta"))
+    np.testing.assert_allclose(own, plain, atol=1e-3)

@@ -182,9 +182,10 @@ class ExperienceWeighted(Softmax):
     value_retention: Scalar = parameter(0, 1, typical=(0.3, 0.9))
     experience_retention: Scalar = parameter(0, 1, typical=(0.1, 0.8))
     initial_experience: Scalar = parameter(0, 100, typical=(0, 2), fixed=1.0)
+    initial_value: Scalar = initial_value()
 
     def start(self, actions: int) -> tuple[Any, ...]:
-        return 0.0, self.initial_experience
+        return self.initial_value, self.initial_experience
 
     def learn(self, rows: Rows, chosen: Row, reward: Scalar) -> Rows:
         experience = self.experience_retention * rows[1] + 1

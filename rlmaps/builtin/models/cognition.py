@@ -7,7 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from rlmaps.builtin.models.values import DualRate, Rate, ValueLearner, inverse_temperature
+from rlmaps.builtin.models.values import (
+    DualRate,
+    Rate,
+    ValueLearner,
+    initial_value,
+    inverse_temperature,
+)
 from rlmaps.core.model import Model, Role
 from rlmaps.core.parameters import Scalar, parameter, per_reward
 from rlmaps.core.responses import Choice
@@ -35,13 +41,15 @@ class GoNoGo(Model):
     pavlovian_bias: Scalar = parameter(
         -30, 30, typical=(0, 3), prior="Normal(0, 4)", unit=per_reward
     )
+    initial_value: Scalar = initial_value()
 
     cues = (Role("stimulus", synonyms=("cue",)),)
     response = Role("choice", synonyms=("keyPressed",), blank="nogo")
     keeps_values = True
 
     def init(self, design: Design, key: PRNGKeyArray | None) -> State:
-        return jnp.zeros((design.n_stimuli, 2)), jnp.zeros(design.n_stimuli)
+        shapes = (design.n_stimuli, 2), design.n_stimuli
+        return tuple(jnp.full(shape, self.initial_value) for shape in shapes)
 
     def predict(self, state: State, step: Step) -> Choice:
         push = self.go_bias + self.pavlovian_bias * state[1][step.stimulus]

@@ -271,12 +271,13 @@ class Successor(Model):
     reward_rate: Scalar = parameter(0, 1, typical=(0.1, 0.8))
     inverse_temperature: Scalar = inverse_temperature()
     discount: Scalar = parameter(0, 1, fixed=0.9)
+    initial_value: Scalar = initial_value()
 
     cues = ("step", Role("stimulus", synonyms=("state",)))
 
     def init(self, design: Design, key: PRNGKeyArray | None) -> Occupancy:
         pairs = design.n_stimuli * design.n_actions
-        return Occupancy(jnp.eye(pairs), jnp.zeros(pairs), jnp.zeros(pairs))
+        return Occupancy(jnp.eye(pairs), jnp.full(pairs, self.initial_value), jnp.zeros(pairs))
 
     def _values(self, state: Occupancy, step: Step) -> Row:
         return (state.successors @ state.rewards).reshape(-1, step.design.n_actions)[step.stimulus]

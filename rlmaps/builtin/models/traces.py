@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, PRNGKeyArray
 
 from rlmaps.builtin.models.eligibility import Cells, Dense, OnePerState, Tables, stored
-from rlmaps.builtin.models.values import inverse_temperature
+from rlmaps.builtin.models.values import initial_value, inverse_temperature
 from rlmaps.core.model import Model, Role, Roles
 from rlmaps.core.parameters import Scalar, in_rewards, parameter
 from rlmaps.core.responses import Choice
@@ -106,12 +106,13 @@ class TraceLearner(Model):
 
 
 class Sarsa(TraceLearner):
-    """V starts at 0, and P(a) ∝ exp(inverse_temperature * V(s, a))."""
+    """V starts at initial_value, and P(a) ∝ exp(inverse_temperature * V(s, a))."""
 
     inverse_temperature: Scalar = inverse_temperature()
+    initial_value: Scalar = initial_value()
 
     def first_tables(self, shape: tuple[int, int], key: PRNGKeyArray | None) -> Tables:
-        return (jnp.zeros(shape),)
+        return (jnp.full(shape, self.initial_value),)
 
     def predict(self, memory: Memory, step: Step) -> Choice:
         return Choice(self.inverse_temperature * self.value(self.row(memory, step)))
