@@ -96,7 +96,9 @@ def side_by_side(
     works: Sequence[Callable[[], Result]], threads: int | None, doing: str, quiet: bool
 ) -> list[Result]:
     """For a few pieces of work that would each leave cores idle, as compiling does."""
-    places, count = list(np.arange(len(works))[:, None]), thread_count(threads)
+    places = list(np.arange(len(works))[:, None])
+    # Three that share two cores end sooner than if one has to wait.
+    count = thread_count(threads) * (2 if threads is None else 1)
     done = run_chunks(lambda x: works[x[0]](), places, threads=count, doing=doing, quiet=quiet)
     return [result for _, result in done]
 
