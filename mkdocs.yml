@@ -45,6 +45,7 @@ nav:
       - GPUs and clusters: hardware.md
       - Foraging: foraging.md
       - Two-step tasks: two_step.md
+      - Volatility: volatility.md
       - Coming from hBayesDM: hbayesdm.md
   - Papers:
       - Ballard 2019: ballard2019.md

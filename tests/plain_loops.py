@@ -4,6 +4,7 @@ import collections
 import itertools
 
 import numpy as np
+from scipy import stats
 from scipy.special import expit, softmax
 
 
@@ -166,6 +167,41 @@ def habits(p, n):
         tendencies = kept * tendencies + (1 - kept) * [f * c, c, c - f * c]
 
 
+def enhanced(m3, p3, omega2, omega3, before, spread):
+    """The top level of the eHGF, from the lower level's variance and its posterior's spread."""
+    q3, v = 1 / (1 / p3 + np.exp(omega3)), np.exp(m3 + omega2)
+    m3 += v / (before + v) * (spread / (before + v) - 1) / (2 * q3)
+    v = np.exp(m3 + omega2)
+    w, r, d = v / (before + v), (v - before) / (before + v), spread / (before + v) - 1
+    return m3, q3 + max(0, w * (w + r * d) / 2)
+
+
+def hgf(p, n):
+    m2, p2, m3, p3 = 0, 10, 1, 1
+    while True:
+        h = min(max(expit(m2), 0.001), 0.999)
+        powers = np.array([1 - h, h]) ** p.inverse_temperature
+        t = yield powers / powers.sum()
+        u, before = t.a if t.reward > 0 else 1 - t.a, 1 / p2
+        p2 = 1 / (before + np.exp(m3 + p.tonic_volatility)) + h * (1 - h)
+        m2, spread = m2 + (u - h) / p2, 1 / p2 + ((u - h) / p2) ** 2
+        m3, p3 = enhanced(m3, p3, p.tonic_volatility, p.meta_volatility, before, spread)
+
+
+def volatile(w, v, change, noise, rate):
+    k = (w + v) / (w + v + noise)
+    after = (1 - k) * (w + v)
+    return after, v + rate * (change**2 + after + w - 2 * (1 - k) * w - v)
+
+
+def volatile_kalman(p, n):
+    m, w, v = 0, p.noise_variance, p.initial_volatility
+    while True:
+        t = yield softmax([0, p.inverse_temperature * m])
+        change = np.sqrt(w + v) * ((t.a if t.reward > 0 else 1 - t.a) - expit(m))
+        m, (w, v) = m + change, volatile(w, v, change, p.noise_variance, p.volatility_rate)
+
+
 # These take all of a subject's rows, and give the probability of each choice that was made.
 
 
@@ -232,6 +268,25 @@ def stay_regression(p, rows):
         weights = [p.stay, p.reward_effect, p.transition_effect, p.interaction]
         stay = expit(np.dot(weights, [1, won, common, won * common]))
         yield stay if t.a == last.a else 1 - stay
+
+
+def hgf_continuous(p, rows):
+    m1, p1, m2, p2, omega = 0, p.outcome_noise**-2, 1, 1, np.log(p.drift**2)
+    for t in rows:
+        yield stats.norm.pdf(t.response, m1, p.response_noise)
+        before = 1 / p1
+        p1 = 1 / (before + np.exp(m2 + omega)) + p.outcome_noise**-2
+        change = (t.reward - m1) / (p1 * p.outcome_noise**2)
+        m1 += change
+        m2, p2 = enhanced(m2, p2, omega, p.meta_volatility, before, 1 / p1 + change**2)
+
+
+def volatile_kalman_continuous(p, rows):
+    m, w, v = 0, p.outcome_noise**2, p.drift**2
+    for t in rows:
+        yield stats.norm.pdf(t.response, m, p.response_noise)
+        change = (w + v) / (w + v + p.outcome_noise**2) * (t.reward - m)
+        m, (w, v) = m + change, volatile(w, v, change, p.outcome_noise**2, p.volatility_rate)
 
 
 def successor(p, rows):
@@ -315,5 +370,7 @@ LOOPS = {
     **dict.fromkeys(("two_step", "two_step_mf", "two_step_mb", "two_step_learned"), two_step),
     **{x.__name__: x for x in (two_step_kool, rodent_two_step, stay_regression)},
     **dict.fromkeys(("rescorla_wagner", "td"), conditioning),
+    **{x.__name__: for_each_stimulus(x, 2) for x in (hgf, volatile_kalman)},
+    **{x.__name__: x for x in (hgf_continuous, volatile_kalman_continuous)},
     **{x.__name__: x for x in (successor, selection, rlwm)},
 }

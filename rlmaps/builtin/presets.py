@@ -7,6 +7,7 @@ from rlmaps.builtin.models import HBAYESDM, MODELS, PARTS
 _TASKS: dict[tuple[str, ...], tuple[str, dict[str, Any]]] = {
     ("kalman", "delta+bonus"): ("bandit", {"arms": 4, "drift": 0.05}),
     ("actor_critic", "opal"): ("bandit", {"stimuli": 4}),
+    ("hgf_continuous", "volatile_kalman_continuous"): ("prediction", {}),
     ("double_trace", "threshold", "habits"): ("foraging", {}),
     ("two_step", "two_step_mf", "two_step_mb", "two_step_learned"): ("two_step", {}),
     ("two_step_kool",): ("two_step_kool", {}),

@@ -164,6 +164,20 @@ def remembered_threats(p, rows):
         threat[a] = distorted(p, chance[a]) * (t.bluePunish, t.orangePunish)[a]
 
 
+def gaussian_filter(p, rows):
+    m2, m3, p2, p3, lagged, kappa = 0.5, 1, 10, 1, None, p["kappa"]
+    for t in rows:
+        if lagged is not None:
+            yield yes_or_no(p["zeta"] * lagged, t.y)
+        lagged, h, v = m2, expit(m2), np.exp(kappa * m3 + p["omega_1"])
+        q2, q3 = 1 / (1 / p2 + v), 1 / (1 / p3 + np.exp(p["omega_2"]))
+        p2 = q2 + h * (1 - h)
+        m2 += (t.u - h) / p2
+        d, w = (1 / p2 + (m2 - lagged) ** 2) * q2 - 1, v * q2
+        p3 = q3 + kappa**2 * w * (w + (2 * w - 1) * d) / 2
+        m3 += kappa * w * d / (2 * p3)
+
+
 def ultimatum(p, rows):
     norm, seen = 10, [10] * 4
     for t in rows:
@@ -261,6 +275,7 @@ LOOPS = {
     **_each("ts_", "par4 par6 par7", two_step),
     **_each("alt_", "delta", coupled_threats),
     **_each("alt_", "gamma", remembered_threats),
+    **_each("hgf_", "ibrb ibrb_single", gaussian_filter),
     **_each("ug_", "delta bayes", ultimatum),
     **_each("bart_", "par4 ewmv", balloons),
     **_each("wcs_", "sql", card_sorting),

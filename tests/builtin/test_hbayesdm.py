@@ -26,6 +26,7 @@ FILES = {
     | {"RT": (0.4, 0.7, 1.1, 2.5), "prob": (0.8,)},
     "ts": {"level1_choice": TWO, "level2_choice": FOUR, "reward": BINARY},
     "alt": {"choice": TWO, "outcome": BINARY, "bluePunish": range(99), "orangePunish": range(99)},
+    "hgf": {"u": BINARY, "y": BINARY},
     "ug": {"offer": range(1, 16), "accept": BINARY},
     "bart": {"pumps": range(1, 9), "explosion": BINARY, "reward": (1,)},
     "wcs": {"choice": FOUR, "outcome": BINARY},
@@ -53,7 +54,11 @@ def file_for(name):
         table.loc[::5, "level1_choice"] = 1
     place = np.tile(range(count), 2)
     return table.assign(
-        subjID=np.repeat([7, 3], count), trial=place % 20 + 1, block=place // 20, session=place // 9
+        trialNum=place + 1,
+        subjID=np.repeat([7, 3], count),
+        trial=place % 20 + 1,
+        block=place // 20,
+        session=place // 9,
     )
 
 

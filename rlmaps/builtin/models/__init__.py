@@ -15,6 +15,7 @@ from rlmaps.builtin.models import (
     song,
     timing,
     traces,
+    volatility,
 )
 from rlmaps.builtin.models.hbayesdm import ports
 from rlmaps.builtin.models.values import DualRate, Forgetting, ValueLearner
@@ -33,6 +34,10 @@ MODELS: dict[str, tuple[Model, str]] = {
     "ewa": (bandits.ExperienceWeighted(), "experience-weighted attraction"),
     "actor_critic": (bandits.ActorCritic(), "preferences that a critic's errors teach"),
     "opal": (bandits.OpponentActors(), "opponent go and no-go actors"),
+    "hgf": (volatility.BinaryHgf(), "the hierarchical Gaussian filter, for two actions"),
+    "hgf_continuous": (volatility.ContinuousHgf(), "the same, for predictions of a number"),
+    "volatile_kalman": (volatility.BinaryKalman(), "the volatile Kalman filter, for two actions"),
+    "volatile_kalman_continuous": (volatility.ContinuousKalman(), "the same, for predictions"),
     "double_trace": (foraging.DoubleTrace(), "foraging: values, and two traces of choices"),
     "threshold": (foraging.Threshold(), "foraging: stay while the value is above a threshold"),
     "habits": (foraging.Habits(), "foraging: reward seeking, habit and the gambler's fallacy"),

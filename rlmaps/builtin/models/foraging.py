@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from rlmaps.builtin.models.columns import require_two_actions
 from rlmaps.builtin.models.values import inverse_temperature
 from rlmaps.core.model import Model
 from rlmaps.core.parameters import Scalar, in_rewards, parameter
 from rlmaps.core.responses import Choice
 from rlmaps.core.steps import Design, Step
-from rlmaps.errors import DataError, listing
 
 Row = Float[Array, " action"]
 
@@ -20,11 +20,6 @@ Row = Float[Array, " action"]
 def weight(low: float, high: float) -> Any:
     """Of a term in a sum of logits, with its typical range."""
     return parameter(-20, 20, typical=(low, high), prior="Normal(0, 3)")
-
-
-def require_two_actions(design: Design) -> None:
-    if design.n_actions != 2:
-        raise DataError(f"This model needs two actions, not {listing(design.actions)}.")
 
 
 class Traces(NamedTuple):

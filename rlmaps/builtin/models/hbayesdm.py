@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rlmaps.builtin.models import balloons, card_sorting, parts, preferences, punishment, ultimatum
+from rlmaps.builtin.models.classic_hgf import LaggingHgf
 from rlmaps.builtin.models.values import OutcomeRate, ValueLearner
 from rlmaps.core.model import Model, Roles
 from rlmaps.core.parameters import declaration, values_of, with_values
@@ -27,6 +28,7 @@ PREFIX = "hbayesdm:"
 # Rules that have no name of their own outside these definitions.
 _RULES: dict[str, Model] = {
     "outcome_rate": ValueLearner(OutcomeRate()),
+    "lagging_hgf": LaggingHgf(),
     "gains_and_losses": punishment.GainsAndLosses(),
     "coupled_threats": punishment.CoupledThreats(),
     "remembered_threats": punishment.RememberedThreats(),

@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from rlmaps.builtin.models import two_step_tables as tables
-from rlmaps.builtin.models.foraging import require_two_actions, weight
+from rlmaps.builtin.models.columns import Places, places, require_two_actions
+from rlmaps.builtin.models.foraging import weight
 from rlmaps.builtin.models.planning import Keys, key_perseveration, perseveration
 from rlmaps.builtin.models.values import initial_value, inverse_temperature
 from rlmaps.core.model import Model, Role, Roles, as_role
@@ -56,12 +57,12 @@ class OneChoice(Model):
         reached, made = _states_reached(table), {}
         reads_starts = any(as_role(role).name == "start_state" for role in self.cues)
         if reads_starts and (start := table.column_for("start_state", _START_NAMES)) is not None:
-            starts = tables.places(table, start, 2)
+            starts = places(table, start, 2)
             taken = tables.places_within(table, choice, starts)
             made[start], choices = _numbered(starts), _numbered(taken)
         else:
             codes, labels = table.coded(choice)
-            taken, choices = tables.places(table, choice, 2), np.array([*labels, None])[codes]
+            taken, choices = places(table, choice, 2), np.array([*labels, None])[codes]
         for role, cells in (("second_state", _numbered(reached)), ("choice", choices)):
             made[table.column_for(role) or role] = np.where(np.isnan(reached), None, cells)  # type: ignore[call-overload]
         notes = [f"the choice is {choice}"] * (choice not in made)
@@ -82,15 +83,15 @@ class OneChoice(Model):
         return tables.with_mapping(trials, crossed, "the later of the second states")
 
 
-def _numbered(places: tables.Places) -> np.ndarray:
+def _numbered(places: Places) -> np.ndarray:
     return np.array([1, 2, None])[np.nan_to_num(places, nan=2).astype(int)]
 
 
-def _states_reached(table: "Table") -> tables.Places:
+def _states_reached(table: "Table") -> Places:
     if (state := tables.column_of(table, "second_state")) is not None:
-        reached = tables.places(table, state, 2, first=2)
+        reached = places(table, state, 2, first=2)
     elif (second := tables.column_of(table, "level2_choice")) is not None:
-        reached = tables.places(table, second, 4) // 2
+        reached = places(table, second, 4) // 2
     else:
         raise DataError(
             "No column holds the state that a choice led to. Name it with "

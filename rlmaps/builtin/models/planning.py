@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from rlmaps.builtin.models import two_step_tables as tables
+from rlmaps.builtin.models.columns import places
 from rlmaps.builtin.models.values import initial_value, inverse_temperature
 from rlmaps.core.model import Model, Role
 from rlmaps.core.parameters import Scalar, parameter
@@ -175,15 +176,15 @@ class TwoStep(Model):
             )
         reward = table.column_for("reward") or table.find("reward", "The two-step model")
         if (state := tables.column_of(table, "second_state")) is None:
-            reached, taken = np.divmod(tables.places(table, second, 4), 2)
+            reached, taken = np.divmod(places(table, second, 4), 2)
         else:
-            reached = tables.places(table, state, 2, first=2)
+            reached = places(table, state, 2, first=2)
             taken = tables.places_within(table, second, reached)
             table.refuse(
                 np.isnan(reached) & (table.coded(second)[0] >= 0),
                 f"'{state}' is empty beside a second choice. Fill it in.",
             )
-        chosen = tables.places(table, first, 2)
+        chosen = places(table, first, 2)
         ones = np.ones(len(table))
         halves = {
             "step": (ones, 2 * ones),

@@ -4,16 +4,14 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
-from rlmaps.core.labels import natural_key
-from rlmaps.errors import DataError, listing, option
+from rlmaps.builtin.models.columns import Places, places
+from rlmaps.errors import listing
 
 if TYPE_CHECKING:
     from rlmaps.data.table import Table
     from rlmaps.data.trials import Trials
-
-Places = Float[np.ndarray, " row"]
 
 _NAMES = {
     "level1_choice": ("choice1", "first_choice", "stage1_choice", "action1"),
@@ -34,20 +32,6 @@ def column_of(table: "Table", role: str) -> Any:
 
 def has_row_per_step(table: "Table") -> bool:
     return all(table.matching([name]) for name in ("step", "state"))
-
-
-def places(table: "Table", column: Any, count: int, first: int = 1) -> Places:
-    """Each row's place among the column's `count` labels, from 0; or NaN."""
-    codes, labels = table.coded(column)
-    numberings = ([start + i for i in range(count)] for start in (first, 1, 0))
-    order = next((x for x in numberings if set(labels) <= set(x)), sorted(labels, key=natural_key))
-    if len(order) > count or (count > 2 and order[-1] not in (count - 1, count)):
-        rarest = labels[np.bincount(codes[codes >= 0]).argmin()]
-        raise DataError(
-            f"'{column}' must be 1 to {count}, but has {listing(order)}. Use --recode, or say "
-            f"{option('missing', f'{column}={rarest}')} if that one is a miss."
-        )
-    return np.array([*map(order.index, labels), np.nan])[codes]
 
 
 def places_within(table: "Table", column: Any, states: Places) -> Places:

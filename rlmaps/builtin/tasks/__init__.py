@@ -5,12 +5,14 @@ from rlmaps.builtin.tasks.bandits import Bandit, Reversal
 from rlmaps.builtin.tasks.conjunctive import Conjunctive
 from rlmaps.builtin.tasks.costa import Devaluation, Transfer
 from rlmaps.builtin.tasks.foraging import Foraging
+from rlmaps.builtin.tasks.prediction import Prediction
 from rlmaps.core.task import Task
 
 TASKS: dict[str, type[Task]] = {
     "bandit": Bandit,
     "reversal": Reversal,
     "foraging": Foraging,
+    "prediction": Prediction,
     "conjunctive": Conjunctive,
     "devaluation": Devaluation,
     "transfer": Transfer,

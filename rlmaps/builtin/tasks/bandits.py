@@ -16,6 +16,10 @@ from rlmaps.errors import RlmapsError
 Payoffs = Float[Array, "stimulus action"]
 
 
+def reflected(x: Array, low: float, high: float) -> Array:
+    return high - jnp.abs(high - low - (x - low) % (2 * (high - low)))
+
+
 class Bandit(Checked):
     """Arms with fixed or drifting payoffs.
 
@@ -70,7 +74,7 @@ class Bandit(Checked):
         if self.drift:
             key, for_drift = jax.random.split(key)
             payoffs += self.drift * jax.random.normal(for_drift, payoffs.shape)
-            payoffs = payoffs if self.noise else 1 - jnp.abs(1 - payoffs % 2)
+            payoffs = payoffs if self.noise else reflected(payoffs, 0, 1)
         if self.noise:
             reward = shown[step.choice] + self.noise * jax.random.normal(key)
         else:

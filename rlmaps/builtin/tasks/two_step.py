@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
+from rlmaps.builtin.tasks.bandits import reflected
 from rlmaps.builtin.tasks.settings import Checked, setting
 from rlmaps.core.steps import Design, Step
 from rlmaps.core.task import Columns
@@ -19,10 +20,6 @@ def _swap_sides() -> Any:
 
 def _swapped(swaps: bool, key: PRNGKeyArray) -> Columns:
     return {"swapped": jnp.int32(jax.random.bernoulli(key))} if swaps else {}
-
-
-def _reflected(x: Array, low: float, high: float) -> Array:
-    return high - jnp.abs(high - low - (x - low) % (2 * (high - low)))
 
 
 class TwoStep(Checked):
@@ -54,7 +51,7 @@ class TwoStep(Checked):
         draw, is_last = jax.random.uniform(for_outcome), place > 0
         reached = jnp.where(draw < self.common, 1 + step.choice, 2 - step.choice)
         moved = chances + is_last * self.drift * jax.random.normal(for_drift, (2, 2))
-        following = jnp.where(is_last, 0, reached), _reflected(moved, 0.25, 0.75)
+        following = jnp.where(is_last, 0, reached), reflected(moved, 0.25, 0.75)
         return following, {
             "reward": is_last & (draw < chances[place - 1, step.choice]),
             "terminal": is_last,
@@ -89,7 +86,7 @@ class TwoStarts(Checked):
         return {"start_state": start, **_swapped(self.swap_sides, for_sides)}
 
     def answer(self, points: Array, step: Step, key: PRNGKeyArray) -> tuple[Array, Columns]:
-        moved = _reflected(points + self.drift * jax.random.normal(key, (2,)), -4, 5)
+        moved = reflected(points + self.drift * jax.random.normal(key, (2,)), -4, 5)
         return moved, {"second_state": step.choice, "reward": jnp.round(points[step.choice]) + 0.0}
 
 
