@@ -53,7 +53,7 @@ def main() -> None:
                 [command_seconds(source, old / f"{turn}{source.name}", *words) for _ in range(2)]
                 for source in (old, HERE)
             ]
-            for turn in range(3)
+            for turn in range(4)
         ]
     print(machine(), "\n")
     row("Cache", "0.2.1, s", "Now, s", "Ratio", header=True)

@@ -4,8 +4,8 @@ import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -29,17 +29,19 @@ from rlmaps.parameters.space import Constraints
 from rlmaps.problem.binding import with_options
 from rlmaps.problem.catalogue import ModelLike, find_model, name_of
 from rlmaps.problem.definition import Problem
+from rlmaps.runtime import hardware
 from rlmaps.runtime.chunks import side_by_side, tell
 
 if TYPE_CHECKING:
     from rlmaps.inference.empirical.rounds import Rounds
 
+Found = TypeVar("Found")
 Models: TypeAlias = ModelLike | Sequence[ModelLike]
 Populations: TypeAlias = Sequence["Rounds | None"]
 
 _MOST_GUESSES = 256
 # Fitting so few takes less time than compiling.
-_FEW_STEPS = 50_000
+_FEW_STEPS = 100_000
 
 
 def named(models: Any) -> dict[str, ModelLike]:
@@ -214,6 +216,16 @@ def populations_of(pairs: Sequence[tuple[Problem, Method]]) -> Populations:
     return side_by_side(works, fitting.threads, "Pooling", fitting.quiet)
 
 
+def for_each_model(
+    works: Sequence[Callable[[], Found]], steps: int, fitting: Method
+) -> Iterable[Found]:
+    """Side by side if each has few `steps` to fit, and otherwise in turn with all cores."""
+    is_local = fitting.method != "nuts" and hardware.current().client is None
+    if steps <= _FEW_STEPS and len(works) > 1 and is_local:
+        return side_by_side(works, fitting.threads, "", True)
+    return (work() for work in works)
+
+
 def fit_all(problems: Sequence[Problem], fitting: Method) -> list[Fit]:
     """Fits in which no model falls below one that it contains."""
     methods, fits = methods_for(problems, fitting), []
@@ -221,12 +233,7 @@ def fit_all(problems: Sequence[Problem], fitting: Method) -> list[Fit]:
         functools.partial(estimate, x.space, x.trials, own, x.dataset.table)
         for x, own in zip(problems, methods, strict=True)
     ]
-    is_small = problems[0].trials.starts[-1] <= _FEW_STEPS and fitting.method != "nuts"
-    found = (
-        side_by_side(works, fitting.threads, "", True)
-        if is_small and len(works) > 1
-        else (work() for work in works)
-    )
+    found = for_each_model(works, int(problems[0].trials.starts[-1]), fitting)
     for problem, own, estimates in zip(problems, methods, found, strict=True):
         tell([f"{problem.name}:"], fitting.quiet or len(problems) == 1)
         fits.append(Fit.of(problem, own, estimates))

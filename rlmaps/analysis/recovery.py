@@ -1,6 +1,7 @@
 """Whether known parameters, and the model that made the data, come back from a fit."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -265,8 +266,9 @@ def run_recovery(
 ) -> Result:
     count, names = len(generators[0].units), [each.name for each in generators]
     estimates, winners = [], []
-    for index in range(len(generators)):
-        own, bic = _refit(generators, index, experiment)
+    works = [functools.partial(_refit, generators, i, experiment) for i in range(len(names))]
+    steps = count * experiment.length()
+    for own, bic in candidates.for_each_model(works, steps, generators[0].fitting):
         estimates.append(own)
         winners.append(
             np.bincount(bic.argmin(axis=1)[np.isfinite(bic).any(axis=1)], minlength=len(names))
