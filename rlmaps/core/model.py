@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -101,6 +102,10 @@ class Model(eqx.Module):
     def _default_options(self, table: "Table") -> Any:
         """Options for reading this table, where the user's own say nothing else."""
         return {}
+
+    def _response_limits(self, cues: Mapping[str, Any]) -> tuple[Any, Any]:
+        """The lowest and highest response that can be recorded."""
+        return -math.inf, math.inf
 
     def _starting_at(self, step: Step) -> "Model | None":
         """The model whose `init` begins learning at this step, if that depends on the step."""

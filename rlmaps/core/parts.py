@@ -126,6 +126,9 @@ class Wrapper(Model):
     def _default_options(self, table: "Table") -> Any:
         return self.base._default_options(table)
 
+    def _response_limits(self, cues: Mapping[str, Any]) -> tuple[Any, Any]:
+        return self.base._response_limits(cues)
+
     def _starting_at(self, step: Step) -> Model | None:
         return self.base._starting_at(step)
 

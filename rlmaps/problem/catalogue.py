@@ -23,6 +23,7 @@ from rlmaps.data.options import TableOptions
 from rlmaps.errors import ModelError, RlmapsError, listing, unknown
 from rlmaps.parameters.derived import base_of, derive, has_parameter, settings_of
 from rlmaps.parameters.settings import Settings, split_items
+from rlmaps.problem.design_table import needs_design_table, read_design
 from rlmaps.problem.schedule import read_schedule
 from rlmaps.problem.user_files import run_file
 
@@ -145,20 +146,25 @@ def find_task(
     settings: Mapping[str, Any],
     reading: TableOptions,
     conditions: Sequence[str] = (),
+    model: Model | None = None,
 ) -> Task:
-    """A schedule offers those of its columns that are named as `conditions`."""
+    """A table offers those of its columns that are named as `conditions`, or that `model` reads."""
     defaults = {x.name: x.default for x in dataclasses.fields(Conditioned) if x.name != "base"}
     added = {x: _like(defaults[x], x, settings[x]) for x in defaults if x in settings}
-    if added.keys() == {"condition"} and hasattr(_task(given, {}, reading), "condition"):
+    if added.keys() == {"condition"} and hasattr(_task(given, {}, reading, (), model), "condition"):
         # It is a setting of the user's own task.
         added = {}
     rest = {name: value for name, value in settings.items() if name not in added}
-    found = _task(given, rest, reading, conditions)
+    found = _task(given, rest, reading, conditions, model)
     return Conditioned(found, **added) if added else found
 
 
 def _task(
-    given: TaskLike, settings: Mapping[str, Any], reading: TableOptions, conditions: Any = ()
+    given: TaskLike,
+    settings: Mapping[str, Any],
+    reading: TableOptions,
+    conditions: Sequence[str],
+    model: Model | None,
 ) -> Task:
     named: Any = given
     if isinstance(given, str) and (given in TASKS or _IN_FILE.fullmatch(given)):
@@ -168,6 +174,8 @@ def _task(
     elif isinstance(given, str | os.PathLike | pd.DataFrame):
         if settings:
             raise RlmapsError("A schedule table has no settings: edit the table instead.")
+        if model is not None and needs_design_table(model):
+            return read_design(given, reading, base_of(model), conditions)
         return read_schedule(given, reading, conditions)
     if reading:
         raise RlmapsError(

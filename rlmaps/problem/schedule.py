@@ -9,6 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from rlmaps.core.baiting import collect
@@ -37,28 +38,15 @@ class Place(NamedTuple):
     waiting: Float[Array, " action"]
 
 
-class Schedule(Task):
-    """A table with one row per trial, which says what every action would pay.
-
-    For each action it has `reward_<action>`, `probability_<action>` (of a reward of 1) or both.
-    With `baiting_<action>` in place of the probability, a reward waits until it is collected, or
-    the session ends.
-
-    With two actions, a subject's own `choice`, `reward` and `unchosen_reward` serve as well, and
-    for models without choices `reward` alone. `stimulus`, `available`, `session` and `run` are
-    used if present, as is any column that a formula names. With a `subject` column, each subject
-    has their own schedule.
-    """
+class RowByRow(Task):
+    """Each subject goes through their own rows of a table."""
 
     cues: dict[str, Array]
-    rewards: Float[Array, "row action"]
-    chances: Float[Array, "row action"]
     starts: Int[Array, " subject+1"]
     subject: Int[Array, ""]
     layout: Design = eqx.field(static=True)
     names: tuple[Any, ...] = eqx.field(static=True)
-    levels: tuple[tuple[str, tuple[Any, ...]], ...] = eqx.field(static=True, default=())
-    waits: Bool[Array, " row"] | None = None
+    levels: tuple[tuple[str, tuple[Any, ...]], ...] = eqx.field(static=True)
 
     def design(self) -> Design:
         return self.layout
@@ -72,6 +60,42 @@ class Schedule(Task):
     def most_trials(self) -> int:
         return self.default_trials()
 
+    def subjects(self) -> list[Any]:
+        return list(self.names)
+
+    def for_subject(self, subject: Int[Array, ""]) -> Self:
+        return dataclasses.replace(self, subject=subject % (len(self.starts) - 1))
+
+    def first_row(self) -> Int[Array, ""]:
+        return jnp.asarray(self.starts)[self.subject]
+
+    def is_last(self, row: Int[Array, ""]) -> Bool[Array, ""]:
+        return row + 1 >= jnp.asarray(self.starts)[self.subject + 1]
+
+    def cues_at(self, row: Int[Array, ""]) -> Columns:
+        return {name: jnp.asarray(column)[row] for name, column in self.cues.items()}
+
+
+class Schedule(RowByRow):
+    """A table with one row per trial, which says what every action would pay.
+
+    For each action it has `reward_<action>`, `probability_<action>` (of a reward of 1) or both.
+    With `baiting_<action>` in place of the probability, a reward waits until it is collected, or
+    the session ends.
+
+    With two actions, a subject's own `choice`, `reward` and `unchosen_reward` serve as well, and
+    for models without choices `reward` alone. `stimulus`, `available`, `session` and `run` are
+    used if present, as is any column that a formula names. With a `subject` column, each subject
+    has their own schedule.
+
+    A model of conditioning that reads other columns, such as imprecise_map, takes the table that it
+    would be fitted to. That needs no responses.
+    """
+
+    rewards: Float[Array, "row action"]
+    chances: Float[Array, "row action"]
+    waits: Bool[Array, " row"] | None
+
     def reward_scale(self) -> float:
         return shared(np.abs(self.rewards).ravel())
 
@@ -79,17 +103,11 @@ class Schedule(Task):
         pays = np.random.default_rng(0).random(self.chances.shape) < self.chances
         return usual_range(np.ravel(self.rewards * pays))
 
-    def subjects(self) -> list[Any]:
-        return list(self.names)
-
-    def for_subject(self, subject: Int[Array, ""]) -> Self:
-        return dataclasses.replace(self, subject=subject % (len(self.starts) - 1))
-
     def init(self, key: PRNGKeyArray) -> Place:
-        return Place(jnp.asarray(self.starts)[self.subject], jnp.zeros(self.layout.n_actions))
+        return Place(self.first_row(), jnp.zeros(self.layout.n_actions))
 
     def offer(self, place: Place, trial: Int[Array, ""], key: PRNGKeyArray) -> Columns:
-        return {name: jnp.asarray(column)[place.row] for name, column in self.cues.items()}
+        return self.cues_at(place.row)
 
     def answer(self, place: Place, step: Step, key: PRNGKeyArray) -> tuple[Place, Columns]:
         row, waiting = place
@@ -101,7 +119,7 @@ class Schedule(Task):
             drawn = rewards * jax.random.bernoulli(key, chances)
             held, waiting = collect(waiting * jnp.asarray(self.waits)[row], drawn, step.chosen)
             reward = held[action]
-        done = row + 1 >= jnp.asarray(self.starts)[self.subject + 1]
+        done = self.is_last(row)
         return Place(row + ~done, waiting), {"reward": reward, "done": done}
 
 
@@ -143,21 +161,22 @@ def read_schedule(
     if order.resets_at and "session" not in levels:
         resets = np.cumsum(order.reset)
         cues["session"] = resets - np.repeat(resets[order.starts[:-1]], np.diff(order.starts)) + 1
-    names = (
-        order.labels.astype(str).agg(" ".join, axis=1)
-        if table.reading.by
-        else order.labels.iloc[:, 0]
-    )
-    arrays: list[Any] = [
-        cues,
-        *(ordering.take(x, order.rows) for x in (rewards, chances)),
-        order.starts,
-    ]
-    subjects = tuple(names) if "subject" in columns else ()
-    waits = ~order.new_run if is_baited(per_action) else None
-    return Schedule(
-        *arrays, np.zeros((), int), encoder.design, subjects, tuple(levels.items()), waits
-    )  # type: ignore[call-arg]
+    fields: dict[str, Any] = {
+        "cues": cues,
+        "starts": order.starts,
+        "subject": np.zeros((), int),
+        "rewards": ordering.take(rewards, order.rows),
+        "chances": ordering.take(chances, order.rows),
+        "waits": ~order.new_run if is_baited(per_action) else None,
+    }
+    names = names_of(order.labels) if "subject" in columns else ()
+    return Schedule(layout=encoder.design, names=names, levels=tuple(levels.items()), **fields)
+
+
+def names_of(labels: pd.DataFrame) -> tuple[Any, ...]:
+    """Under `--by`, each share of a subject is a subject of its own."""
+    is_shared = labels.shape[1] > 1
+    return tuple(labels.astype(str).agg(" ".join, axis=1) if is_shared else labels.iloc[:, 0])
 
 
 def per_action_columns(table: Table) -> dict[Any, dict[str, Any]]:

@@ -25,8 +25,9 @@ def experiment_in(
     models: Iterable[Model],
 ) -> InTask:
     """A schedule brings the columns that the models' formulas name."""
+    models = list(models)
     columns = [x for model in models for each in settings_of(model).formulas for x in each.columns]
-    found = find_task(task, settings or {}, reading, columns)
+    found = find_task(task, settings or {}, reading, columns, models[0])
     return dataclasses.replace(InTask.of(found, trials, None, {}), name=name_of(task))
 
 

@@ -133,6 +133,10 @@ def _table(
             values = pd.Series(texts).array.take(which.ravel())
         elif coded.get(name):
             values = pd.Series(coded[name]).array.take(values, allow_fill=True)
+        elif (
+            any(role.name == name and role.may_be_empty for role in roles) and (values == -1).any()
+        ):
+            values = np.where(values == -1, np.nan, values)
         if name in (response.name, response.source) and "responded" in columns:
             values = pd.Series(values).where(columns["responded"]).array
         if name in outcomes_of(model) and model.outcomes_may_lack and "teaches" in columns:

@@ -98,7 +98,7 @@ def sweep(
         raise RlmapsError("Make bins either of `every` so many trials, or `by` a column.")
     runs, seed = at_least(1, runs, "runs"), at_least(0, seed, "seed")
     refuse_large(runs * math.prod(map(len, axes.values())))
-    of_task = _settings_among(axes, learner, find_task(task, settings or {}, {}))
+    of_task = _settings_among(axes, learner, find_task(task, settings or {}, {}, (), learner))
     recorders, tables = _recorders(record), []
     for values in itertools.product(*(axes[name] for name in of_task)):
         chosen = dict(zip(of_task, values, strict=True))

@@ -34,6 +34,11 @@ def imprecision() -> Any:
     )
 
 
+def response_limits(cue: Any, most: float = 100.0) -> tuple[Any, Any]:
+    """A response to a cue is measured from a baseline, and a share eaten from 0."""
+    return jnp.where(cue >= 0, -most, 0), most
+
+
 class Map(NamedTuple):
     """`usual` marks the outcome that last followed each cue."""
 
@@ -142,6 +147,9 @@ class Devaluation(Model):
             chances = state.transitions.leads_to(one_hot(jnp.asarray(c), len(self.cue_labels)))
             found |= {f"map_{cue}_{x}": chances[o] for o, x in enumerate(self.outcome_labels)}
         return found
+
+    def _response_limits(self, cues: Mapping[str, Any]) -> tuple[Any, Any]:
+        return response_limits(cues["cue"], self.largest_response)
 
     def prepare(self, trials: "Trials") -> "Trials":
         phase, cue, outcome, devalued, response = (

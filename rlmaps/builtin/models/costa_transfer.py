@@ -1,7 +1,7 @@
 """The imprecise map in Pavlovian-to-instrumental transfer (Costa et al. 2023)."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,7 @@ MEASURES = ("elevation", "same", "different")
 ELEVATION, SAME, DIFFERENT = range(3)
 USUAL_PAIRINGS = (4, 30)
 MOST_PAIRINGS = 60
+RATIOS = (0, 1)
 
 # Two cues and then two levers lead to the two outcomes.
 State = tuple[Transitions, Beliefs]
@@ -133,6 +134,9 @@ class ImpreciseTransfer(Model):
             chances = transitions.leads_to(one_hot(jnp.asarray(k), 4))
             found |= {f"map_{source}_O{o + 1}": chances[o] for o in range(2)}
         return found
+
+    def _response_limits(self, cues: Mapping[str, Any]) -> tuple[Any, Any]:
+        return RATIOS
 
     def prepare(self, trials: "Trials") -> "Trials":
         phase, measure, response = (

@@ -64,7 +64,7 @@ class Devaluation(Checked):
     def answer(self, kinds: Array, step: Step, key: PRNGKeyArray) -> tuple[Array, Columns]:
         return kinds, {
             "devalued": 1.0 * ((step.phase == costa.DEV) & (step.outcome == 1)),
-            "response": jnp.clip(step.response, jnp.where(step.cue >= 0, -100, 0), 100),
+            "response": jnp.clip(step.response, *costa.response_limits(step.cue)),
         }
 
 
@@ -105,4 +105,7 @@ class Transfer(Checked):
 
     def answer(self, state: tuple[()], step: Step, key: PRNGKeyArray) -> tuple[tuple[()], Columns]:
         recorded = step.phase != costa_transfer.INSTRUMENTAL
-        return state, {"response": jnp.clip(step.response, 0, 1), "responded": recorded}
+        return state, {
+            "response": jnp.clip(step.response, *costa_transfer.RATIOS),
+            "responded": recorded,
+        }
