@@ -10,9 +10,13 @@ import pandas as pd
 
 @dataclasses.dataclass
 class Findings:
-    """If `simulated`, no number can confirm or refute the paper, and each verdict says so."""
+    """If `simulated`, no number can confirm or refute the paper, and each verdict says so.
+
+    Unless it `judges_simulations`: then a column `subjects` says so, beside a real verdict.
+    """
 
     simulated: bool
+    judges_simulations: bool = False
     rows: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     tables: dict[str, pd.DataFrame] = dataclasses.field(default_factory=dict)
     paragraphs: list[str] = dataclasses.field(default_factory=list)
@@ -24,7 +28,12 @@ class Findings:
         return " (simulated subjects)" if self.simulated else ""
 
     def add(
-        self, quantity: str, ours: Any, paper: float | None = None, within: float = 0.0
+        self,
+        quantity: str,
+        ours: Any,
+        paper: float | None = None,
+        within: float = 0.0,
+        caveat: str = "",
     ) -> None:
         """A number that matches the paper's if it lies `within` this of it."""
         if paper is None:
@@ -33,7 +42,7 @@ class Findings:
             verdict = (
                 f"{'matches' if abs(ours - paper) <= within else 'differs'} (tolerance {within:g})"
             )
-        self.judge(quantity, ours, paper, verdict)
+        self.judge(quantity, ours, paper, verdict + caveat)
 
     def test(
         self, quantity: str, ours: Any, p: float, paper: float | None, papers_p: float | None
@@ -45,9 +54,15 @@ class Findings:
         self.judge(quantity, ours, paper, f"{'same' if same else 'other'} conclusion at p < 0.05")
 
     def judge(self, quantity: str, ours: Any, paper: Any, verdict: str, **details: Any) -> None:
-        self._row(
-            quantity, paper, ours, "simulated subjects" if self.simulated else verdict, details
-        )
+        if self.judges_simulations:
+            details["subjects"] = "simulated" if self.simulated else "real"
+        elif self.simulated:
+            verdict = "simulated subjects"
+        self._row(quantity, paper, ours, verdict, details)
+
+    def of_simulations(self) -> "Findings":
+        """The same findings, to add those of simulated subjects to."""
+        return dataclasses.replace(self, simulated=True)
 
     def simulation(self, quantity: str, ours: Any, paper: Any = None) -> None:
         """A number from a part that is simulated even when the rest has real data."""

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize
+from scipy import optimize, stats
 
 import rlmaps as rl
 from rlmaps.papers.costa.cohort import cohorts
@@ -375,17 +375,30 @@ def test_the_analyses_work_on_rats(rats, model):
 def test_the_reproduction_on_simulated_rats_and_then_on_their_table(command, tmp_path):
     result = rl.reproduce("costa2023", quiet=True)
     ours = result.table.set_index("quantity")["ours"]
-    of = "r, median of 10 cohorts"
+    of = "r, median of 50 cohorts"
     assert ours[f"imprecise_map, imprecision against probe difference, {of}"] < -0.75
     for name, least in (("devalued_reward", 0.8), ("cue_gain", 0.7), ("imprecision", 0.65)):
         assert ours[f"imprecise_map, recovery of {name}, {of}"] > least
-    assert "by construction" in result.text and "recover less well" in result.text
-    assert (result.table["verdict"] == "simulated subjects").all()
+    assert "SIMULATED" in result.text and (result.table["subjects"] == "simulated").all()
+    fits, verdicts = (
+        result.tables["fits_imprecise_map"],
+        result.table.set_index("quantity")["verdict"],
+    )
+    test = stats.ttest_ind(*(own for _, own in fits.groupby("group")["imprecision"]))
+    assert test.pvalue > 0.05 and "does not show the group difference in fitted imp" in result.text
+    assert f"(t = {-test.statistic:.2f}, p = {test.pvalue:.3f})" in result.text
+    assert verdicts["imprecise_map, imprecision, hM4d less CTRL, t"].startswith("other conclusion")
+    assert verdicts["probe, group × cue, F(1, 26)"].startswith("same conclusion")
+    assert verdicts[f"imprecise_map, recovery of transition_rate, {of}"].startswith("differs")
+    shares = ours[ours.index.str.contains("share of 50 cohorts")]
+    assert len(shares) == 4 and shares.between(0.3, 0.9).all()
 
     result.tables["simulated_rats"].rename(columns=str.title).to_csv(
         "rats.csv", index=False, sep=";", decimal=","
     )
     assert command("reproduce", "costa2023", "--data", "rats.csv", "--out", "out")[0] == 0
-    theirs = pd.read_csv("out/results.csv").set_index("quantity")["ours"]
+    saved = pd.read_csv("out/results.csv").set_index("quantity")
+    theirs = saved["ours"]
+    assert ((saved["subjects"] == "simulated") == saved.index.str.contains("transfer")).all()
     np.testing.assert_allclose(theirs, ours[theirs.index], rtol=1e-3, atol=1e-4)
     assert len(list((tmp_path / "out").glob("*.svg"))) == 8

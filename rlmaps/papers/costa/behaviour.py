@@ -60,7 +60,7 @@ def analyse(events: pd.DataFrame, rats: pd.DataFrame, groups: list[str], found: 
             _anova(name, rows, within, found)
     sessions = of["cond"].pivot_table("response", "subject", "session")
     for session, means in sessions.items():
-        p = _between(means, rats, groups).pvalue
+        p = between(means, rats, groups).pvalue
         found.add(f"cond, session {session:g}, groups, Šidák p", 1 - (1 - p) ** sessions.shape[1])
     for group in groups:
         own = rats[rats["group"] == group].dropna()
@@ -77,9 +77,9 @@ def analyse(events: pd.DataFrame, rats: pd.DataFrame, groups: list[str], found: 
     for cue in "AB":
         found.add(
             f"probe, groups on {cue}, Šidák p",
-            1 - (1 - _between(rats[cue], rats, groups).pvalue) ** 2,
+            1 - (1 - between(rats[cue], rats, groups).pvalue) ** 2,
         )
-    test = _between(rats["difference"].abs(), rats, groups)
+    test = between(rats["difference"].abs(), rats, groups)
     found.test(
         f"absolute probe difference, {groups[1]} less {groups[0]}, t",
         test.statistic,
@@ -110,6 +110,6 @@ def _anova(name: str, rows: pd.DataFrame, within: list[str], found: Findings) ->
             found.test(f"{name}, {effect}, p", p, p, 0.002, 0.002)
 
 
-def _between(values: pd.Series, rats: pd.DataFrame, groups: list[str]) -> Any:
+def between(values: pd.Series, rats: pd.DataFrame, groups: list[str]) -> Any:
     first, second = (values[rats["group"][values.index] == group].dropna() for group in groups)
     return stats.ttest_ind(second, first)

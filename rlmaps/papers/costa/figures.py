@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from rlmaps.papers.costa import modelling
 from rlmaps.plots.style import colour, heatmap, panels
 from rlmaps.results.figures import styled
 
@@ -109,14 +110,26 @@ def correlations(
 def recovery(
     true: pd.DataFrame, fitted: pd.DataFrame, tradeoffs: pd.DataFrame, title: str
 ) -> Figure:
+    recovered = modelling.recovery(true, fitted)
     figure, (*axes, last) = panels(true.shape[1] + 1, 4, (3.0, 2.8), title, left=1.1, bottom=0.9)
     for ax, name in zip(axes, true, strict=True):
-        ax.axline((true[name].mean(),) * 2, slope=1, color="0.6", linewidth=0.8)
+        ends = [
+            min(true[name].min(), fitted[name].min()),
+            max(true[name].max(), fitted[name].max()),
+        ]
+        ax.plot(ends, ends, color="0.6", linewidth=0.8)
+        if name.endswith("_rate"):
+            # On linear axes a few rates near 40 would hide all the others.
+            ax.set_xscale("symlog", linthresh=0.1)
+            ax.set_yscale("symlog", linthresh=0.1)
+            for axis in (ax.xaxis, ax.yaxis):
+                axis.set_major_formatter("{x:g}")
+        r, rank = recovered.loc[name]
         ax.plot(true[name], fitted[name][true.index], "o")
         ax.set(
             xlabel="first fit",
             ylabel="refit",
-            title=f"{name}, r = {true[name].corr(fitted[name]):.2f}",
+            title=f"{name}: r {r:.2f}, rank {rank:.2f}",
         )
         ax.xaxis.set_label_coords(0.5, -0.17)
         ax.yaxis.set_label_coords(-0.25, 0.5)

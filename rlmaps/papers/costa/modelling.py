@@ -26,6 +26,19 @@ PAPERS_RECOVERY = {
         "model_free_weight": 0.6,
     },
 }
+# The paper's t values follow from its p values, if those are uncorrected.
+PAPERS_TESTS = {
+    ("imprecise_map", "imprecision"): (2.34, 0.027),
+    ("imprecise_map", "cue_gain"): (-2.16, 0.04),
+    ("mb_mf_mix", "model_free_rate"): (2.93, 0.007),
+}
+PAPERS_CORRELATIONS = {
+    ("imprecision", "difference"): -0.89,
+    ("imprecision", "late"): 0.055,
+    ("cue_gain", "late"): 0.77,
+    ("cue_gain", "difference"): 0.02,
+}
+MEASURES = {"difference": "probe difference", "late": "late conditioning"}
 _STAGE = {"cond": "cond", "probe": "probe", "pref1": "eating", "dev": "eating", "pref2": "eating"}
 
 
@@ -60,6 +73,20 @@ def _refit(
 def refits(name: str, events: pd.DataFrame, predicted: pd.Series, seed: int) -> pd.DataFrame:
     """Recovery 1: each rat is simulated once from its fit, with its own noise, and fitted again."""
     return _refit(name, events, predicted, _noise(events, predicted, "subject"), seed)
+
+
+def recovery(first: pd.DataFrame, again: pd.DataFrame) -> pd.DataFrame:
+    """The paper gives Pearson's r, which a few rates on their upper bound can decide."""
+    return pd.DataFrame({"r": first.corrwith(again), "rank": first.rank().corrwith(again.rank())})
+
+
+def about_rates(recovered: pd.DataFrame) -> str:
+    papers = PAPERS_RECOVERY["imprecise_map"]
+    each = (
+        f"{name} recovers at r = {r:.2f} (paper: {papers[name]}; rank correlation {rank:.2f})"
+        for name, r, rank in recovered.loc[["value_rate", "transition_rate"]].itertuples()
+    )
+    return f"{' and '.join(each)}."
 
 
 def tradeoffs(
