@@ -11,6 +11,7 @@ from rlmaps.inference.optimise.starts import default_starts, even_shares
 from rlmaps.parameters.space import PerUnit
 
 _CANDIDATES_PER_START = 6
+_PEERS = 32
 _MOST_STEPS = 25
 # In log density.
 _CLOSE = 0.002
@@ -25,14 +26,15 @@ class Modes(NamedTuple):
 
 
 def first_modes(likelihoods: Likelihoods, mean: PerUnit, covariance: Matrices, seed: int) -> Modes:
-    """From the prior's centre, and from the best of many points around it."""
-    size, root = mean.shape[1], power(covariance, 0.5)
-    starts = default_starts(size)
-    spread = 4 * even_shares(_CANDIDATES_PER_START * starts, size, seed) - 2
-    standard = np.broadcast_to(spread[:, None], (len(spread), *mean.shape))
-    costs = likelihoods.losses(mean + np.matvec(root, standard)) + 0.5 * (standard**2).sum(axis=-1)
-    best = np.take_along_axis(standard, np.argsort(costs, axis=0)[: starts - 1, :, None], axis=0)
-    return _descend(likelihoods, mean, root, np.concatenate([np.zeros((1, *mean.shape)), best]))
+    """From the prior's centre, and from points around it that lie far apart.
+
+    The points that fit best would mostly lie in one broad basin, and miss a narrow one.
+    """
+    size, starts = mean.shape[1], default_starts(mean.shape[1])
+    around = 4 * even_shares(_CANDIDATES_PER_START * starts, size, seed) - 2
+    points = np.vstack([np.zeros(size), around])
+    standard = np.repeat(points[_far_apart(points, starts), None], len(mean), axis=1)
+    return _descend(likelihoods, mean, power(covariance, 0.5), standard)
 
 
 def modes_from(likelihoods: Likelihoods, mean: PerUnit, covariance: Matrices, old: Points) -> Modes:
@@ -40,6 +42,31 @@ def modes_from(likelihoods: Likelihoods, mean: PerUnit, covariance: Matrices, ol
     root = power(covariance, 0.5)
     nearest = np.linalg.solve(covariance + 1e-3 * np.eye(mean.shape[1]), root)
     return _descend(likelihoods, mean, root, np.matvec(nearest, old - mean))
+
+
+def with_peers(likelihoods: Likelihoods, modes: Modes) -> Points:
+    """The same modes, but those that were found twice give way to other units' that fit well.
+
+    People who alternate, say, have a narrow mode, which some of them find and the rest miss.
+    """
+    units = np.arange(modes.cost.shape[1])
+    best = np.nan_to_num(modes.points[modes.cost.argmin(axis=0), units])
+    peers = np.array(_far_apart(best, min(_PEERS, len(units))))
+    losses = likelihoods.losses(np.repeat(best[peers, None], len(units), axis=1))
+    is_near = np.abs(modes.points[:, None] - modes.points).max(axis=-1) < 0.3
+    is_repeat = (is_near & np.tri(len(is_near), k=-1, dtype=bool)[..., None]).any(axis=1)
+    ranks = np.clip(is_repeat.cumsum(axis=0) - 1, 0, len(peers) - 1)
+    taken = peers[np.take_along_axis(np.argsort(losses, axis=0), ranks, axis=0)]
+    return np.where(is_repeat[..., None], best[taken], modes.points)
+
+
+def _far_apart(points: Float[np.ndarray, "point free"], count: int) -> list[int]:
+    """The first, and then each time the one that is farthest from all that were taken."""
+    taken, distances = [0], np.full(len(points), np.inf)
+    while len(taken) < count:
+        distances = np.minimum(distances, np.abs(points - points[taken[-1]]).sum(axis=1))
+        taken.append(int(distances.argmax()))
+    return taken
 
 
 def _descend(likelihoods: Likelihoods, mean: PerUnit, root: Matrices, standard: Points) -> Modes:

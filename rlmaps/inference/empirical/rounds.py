@@ -19,7 +19,7 @@ from rlmaps.inference.copies import order_of_copies
 from rlmaps.inference.empirical import moments
 from rlmaps.inference.empirical.likelihoods import Likelihoods, Points
 from rlmaps.inference.empirical.mixed import Mixed, Normal, Sites, Solved, power
-from rlmaps.inference.empirical.modes import Modes, first_modes, modes_from
+from rlmaps.inference.empirical.modes import Modes, first_modes, modes_from, with_peers
 from rlmaps.inference.estimates import Method
 from rlmaps.inference.population import Population
 from rlmaps.parameters.parameter_map import fingerprint
@@ -63,9 +63,10 @@ class Rounds:
         blank = Sites(np.zeros((*x.shape[:2], x.shape[1])), np.zeros(x.shape[:2]))
         self.solved = Solved(self.mixed, blank, self.mixed.usual_spreads())
         self._move(modes, self.is_finite)
+        others = with_peers(self.likelihoods, modes)
         for left in reversed(range(_SEARCHES)):
             self._settle(at_least(1, fitting.max_iterations, "max_iterations"))
-            starts = np.concatenate([self.solved.means[None], modes.points])
+            starts = np.concatenate([self.solved.means[None], others])
             found = modes_from(self.likelihoods, *self.solved.priors(), starts)
             if not left or not (is_wrong := found.cost.min(axis=0) < found.cost[0] - _CLEAR).any():
                 break
