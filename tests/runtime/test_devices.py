@@ -88,7 +88,7 @@ def test_the_accelerators_path_gives_the_same_and_lowers_for_cuda(monkeypatch):
     assert_same(found, expected)
     assert resident
     assert {name for name, _ in texts.values()} >= {
-        *("_begin", "_advance", "_recorded", "advance_blocks", "evaluate", "_columns", "_batch"),
+        *("_begin", "_advance", "_recorded", "advance_blocks", "at_points", "_columns", "_batch"),
         "_race",
     }
     for name, text in texts.values():
