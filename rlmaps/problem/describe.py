@@ -56,9 +56,10 @@ def models(model: ModelLike | None = None) -> Text:
         + f": {listing(role.labels)}" * bool(role.labels)
         for role in roles_of(base_of(found))
     ]
+    carries = found.learns_across_sessions
     if isinstance(port := base_of(found), Port):
-        columns = ["subjID", *port.file_columns]
-    sessions = "carries across" if found.learns_across_sessions else "starts afresh in each of the"
+        columns, carries = ["subjID", *port.file_columns], "block" not in port.file_columns
+    sessions = "carries across" if carries else "starts afresh in each of the"
     return _page(
         name_of(model),
         *_docs(found),

@@ -97,7 +97,9 @@ def test_a_model_reads_its_file_and_matches_its_plain_loop(name, tmp_path):
     )
 
 
-@pytest.mark.parametrize(("name", "column"), [("igt_orl", "loss"), ("ts_par7", "reward")])
+@pytest.mark.parametrize(
+    ("name", "column"), [("igt_orl", "loss"), ("ts_par7", "reward"), ("hgf_ibrb", "y")]
+)
 def test_a_row_with_an_empty_cell_counts_for_nothing(name, column):
     table, values = file_for(name), values_for(name)
     gapped = table.assign(**{column: table[column].mask(table.index % 9 == 4)})

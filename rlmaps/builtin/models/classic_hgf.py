@@ -36,7 +36,7 @@ class LaggingHgf(BinaryHgf):
 
     top: TopLevel = ClassicTopLevel()
 
-    learns_without_response = False
+    cues = ()
 
     def log_odds(self, belief: Belief) -> Scalar:
         return belief.mean

@@ -81,10 +81,6 @@ class Port(Reparametrised):
     def cues(self) -> Roles:  # type: ignore[override]
         return (*self.base.cues, *self._tied_columns)
 
-    @property
-    def learns_across_sessions(self) -> bool:  # type: ignore[override]
-        return "session" not in dict(self.layout.columns)
-
     def at(self, step: Step | None) -> Model:
         columns = {x: 1.0 if step is None else step.columns[x] for x in self._tied_columns}
         known = values_of(self) | columns

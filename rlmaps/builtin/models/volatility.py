@@ -1,6 +1,7 @@
 """Learners that track how fast the world changes, and learn faster when it does."""
 
 import abc
+import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -12,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from rlmaps.builtin.models.columns import places, require_two_actions
 from rlmaps.builtin.models.values import initial_value
-from rlmaps.core.model import Model, Role
+from rlmaps.core.model import Model, Role, Roles
 from rlmaps.core.parameters import Scalar, Summary, parameter, per_reward
 from rlmaps.core.responses import Choice, Normal
 from rlmaps.core.steps import Design, Step
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 _SUREST = float(np.log(999))
 # Of a log variance, so that no product of two overflows in single precision.
 _WIDEST = 30.0
+# What the first action would have earned on a missed trial. `tabulate` makes it from an input.
+_ON_MISSES = Role("reward_on_miss", optional=True, may_be_empty=True)
 
 
 class Belief(NamedTuple):
@@ -47,9 +50,7 @@ def _spread(low: float, high: float) -> Any:
 class Tracker(Model):
     """There is one belief for each stimulus, if the table has stimuli."""
 
-    outcomes = (Role("reward", synonyms=("input", "u")),)
     outcomes_may_lack = True
-    learns_without_response: ClassVar[bool] = True
 
     @abc.abstractmethod
     def start(self) -> Belief: ...
@@ -93,8 +94,8 @@ class Binary(Tracker):
 
     inverse_temperature: Scalar = parameter(0, 100, typical=(1, 5), prior="Gamma(1.5, 0.3)")
 
+    cues: ClassVar[Roles] = (*Model.cues, _ON_MISSES)
     response = Role("choice", synonyms=("y",))
-    outcomes = (Role("reward"),)
 
     def outcome(self, step: Step) -> Scalar:
         return jnp.where((step.choice == 1) == (step.reward > 0), 1.0, 0.0)
@@ -115,18 +116,25 @@ class Binary(Tracker):
 
     def tabulate(self, table: "Table") -> "Table":
         choice, reward = table.column_for("choice", ["y"]), table.column_for("reward")
-        right = table.column_for("input", ["u"])
-        if choice is None or (reward is None and right is None):
+        if choice is None or (reward is not None and "input" not in table.reading.columns):
             return table
-        chosen = places(table, choice, 2)
-        if reward is not None and "input" not in table.reading.columns:
-            # Without a choice, a reward does not show which action was right.
-            return table.assign({reward: table.numbers(reward) + 0 * chosen})
+        if (column := table.column_for("input", ["u"])) is None:
+            return table
+        chosen, right = places(table, choice, 2), places(table, column, 2)
         # A miss is read as the first action.
-        wrong = np.abs(places(table, right, 2) - np.nan_to_num(chosen))
-        return table.assign({reward or "reward": 1 - wrong, "unchosen_reward": wrong})
+        wrong = np.abs(right - np.nan_to_num(chosen))
+        made = {reward or "reward": 1 - wrong, "unchosen_reward": wrong}
+        if np.isnan(chosen).any():
+            made[_ON_MISSES.name] = np.where(np.isnan(chosen), 1 - wrong, np.nan)
+        return table.assign(made)
 
     def prepare(self, trials: "Trials") -> "Trials":
+        columns = dict(trials.columns)
+        if (missed := columns.pop(_ON_MISSES.name, None)) is not None:
+            trials = dataclasses.replace(trials, columns=columns).with_columns(
+                teaches=trials.mark("teaches") | (missed >= 0),
+                reward=np.where(missed >= 0, missed, columns["reward"]),
+            )
         rewards = trials.columns["reward"][trials.mark("teaches")]
         if len(rewards) and rewards.min() > 0 and np.ptp(rewards):
             raise DataError(
@@ -150,6 +158,8 @@ class Continuous(Tracker):
     initial_value: Scalar = initial_value()
 
     response = Role("response", synonyms=("prediction", "y"))
+    outcomes = (Role("reward", synonyms=("input", "u")),)
+    learns_without_response = True
 
     def predict(self, beliefs: Belief, step: Step) -> Normal:
         return Normal(self.shown(beliefs, step).mean, self.response_noise)
