@@ -113,8 +113,8 @@ def sample(
             group.coords["draw"] = np.arange(posterior.values.shape[1])
     for extra in (None, *as_tuple(keep)):
         if extra:
-            name, group = _extra(extra, posterior, effort)
-            tree[name] = group
+            name, kept = _extra(extra, posterior, effort)
+            tree[name] = kept
         if out is not None:
             trees.save_tree(tree, out)
     return tree if as_tree else trees.for_arviz(tree)

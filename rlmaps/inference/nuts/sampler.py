@@ -145,8 +145,8 @@ class Sampler:
     def retune(self, draws: Draws) -> None:
         """Fit the coordinates and the metric to these draws, which must be the latest."""
         hierarchy, stride = self.hierarchy, -(-draws.effects.shape[1] // _MOST_FOR_TUNING)
-        joined, slopes = (x[:, ::-stride] for x in draws[:2])
-        effects, slopes = (hierarchy.split(np.concatenate(x)) for x in (joined, slopes))
+        joined, gradients = (x[:, ::-stride] for x in draws[:2])
+        effects, slopes = (hierarchy.split(np.concatenate(x)) for x in (joined, gradients))
         if self._coordinates:
             pairs = enumerate(zip(effects.random, slopes.random, strict=True))
             sites = [Site.of(hierarchy.anchor(effects, i) + x, slope) for i, (x, slope) in pairs]
