@@ -26,6 +26,7 @@ _BLOCK = r"(<!-- benchmarks\.({}) -->\n)(.*?)(<!-- end -->)"
 def can_run(name: str) -> bool:
     needs = {"stan_speed": "CMDSTAN" in os.environ, "gpu": jax.default_backend() == "gpu"}
     needs["sessions"] = needs["stan_speed"] and "RLMAPS_DATA" in os.environ
+    needs["prediction"] = {"TORCH_PYTHON", "RLMAPS_DATA"} <= os.environ.keys()
     return needs.get(name, True)
 
 

@@ -33,6 +33,7 @@ from .data.dataset import Dataset as Dataset
 from .data.dataset import read as read
 from .data.saved import load as load
 from .data.trials import Trials as Trials
+from .discovery.discover import discover as discover
 from .errors import DataError as DataError
 from .errors import ModelError as ModelError
 from .errors import RlmapsError as RlmapsError

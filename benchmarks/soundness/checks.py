@@ -50,7 +50,7 @@ def misses(model: str, trials: pd.DataFrame, **options: Any) -> bool:
 @study("one", wrongly("1 subject"), subjects=1, studies=200)
 @study("few", wrongly("8 subjects"), subjects=8, studies=200)
 @study("many_separate", wrongly("200 subjects, `mle`"), subjects=200, method="mle", studies=130)
-@study("many", wrongly("200 subjects"), subjects=200, studies=100)
+@study("many", wrongly("200 subjects"), subjects=200, studies=150)
 @study(
     "short",
     wrongly("1,000 subjects, 50 trials, stable arms"),
@@ -63,7 +63,7 @@ def misses(model: str, trials: pd.DataFrame, **options: Any) -> bool:
     wrongly("`forgetting+stickiness`, `mle`"),
     **RICHER,
     method="mle",
-    studies=130,
+    studies=200,
 )
 @study("richer", wrongly("`forgetting+stickiness`"), **RICHER, studies=100)
 @study(

@@ -230,7 +230,7 @@ _CARRIED, _AFRESH = "learning carries over four", "it starts afresh in each"
 
 @study("runs", Share(f"{_CARRIED} runs: that is asked about", at_least=0.95), column="run")
 @study("runs_few", Share("the same with 8 subjects", at_least=0.95), column="run", subjects=8)
-@study("sessions", Share(f"{_CARRIED} sessions: asked", at_least=0.8), column="session")
+@study("sessions", Share(f"{_CARRIED} sessions: asked", 0.8), column="session", studies=300)
 @study("fresh_runs", Share(f"{_AFRESH} run: asked"), column="run", carries=False)
 @study("fresh", Share(f"{_AFRESH} session: asked", at_most=0.02), column="session", carries=False)
 def carrying(

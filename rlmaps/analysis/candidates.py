@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from rlmaps.builtin.models.network import Network
 from rlmaps.core.model import Model, response_of, responses_of
 from rlmaps.core.parameters import declarations
 from rlmaps.data.dataset import Data
@@ -20,7 +21,7 @@ from rlmaps.engine.batches import Coefficients
 from rlmaps.errors import RlmapsError, listing, unknown
 from rlmaps.inference.estimates import Method
 from rlmaps.inference.fit import Fit
-from rlmaps.inference.methods import can_pool, estimate
+from rlmaps.inference.methods import can_pool, estimate, ready
 from rlmaps.inference.optimise.driver import plan, run
 from rlmaps.inference.reuse import Parameters, model_for, read_as_before, record_behind
 from rlmaps.parameters.derived import has_parameter, settings_of
@@ -188,10 +189,15 @@ def refuse_other_trials(fingerprints: Mapping[str, Mapping[str, str]]) -> None:
             )
 
 
+def all_can_pool(problems: Iterable[Problem]) -> bool:
+    """A network pools its subjects in its own way."""
+    return all(can_pool(x.space) or isinstance(x.model, Network) for x in problems)
+
+
 def pooled_by_default(
     problems: Sequence[Problem], fitting: Method, options: Mapping[str, Any]
 ) -> Method:
-    is_pooled = not options.get("method") and all(can_pool(x.space) for x in problems)
+    is_pooled = not options.get("method") and all_can_pool(problems)
     return fitting.pooled() if is_pooled and not fitting.priors else fitting
 
 
@@ -201,14 +207,14 @@ def methods_for(problems: Sequence[Problem], fitting: Method) -> list[Method]:
 
 
 def populations_of(pairs: Sequence[tuple[Problem, Method]]) -> Populations:
-    """None for a model with nothing free."""
+    """None for a model with nothing free, and for a network."""
     from rlmaps.inference.empirical.estimates import fitted_population
 
     def one(problem: Problem, fitting: Method) -> "Rounds | None":
         space, table = problem.space, problem.dataset.table
         return (
             fitted_population(space, problem.trials, fitting.pooled(), table)
-            if space.free
+            if space.free and not isinstance(problem.model, Network)
             else None
         )
 
@@ -228,6 +234,7 @@ def for_each_model(
 
 def fit_all(problems: Sequence[Problem], fitting: Method) -> list[Fit]:
     """Fits in which no model falls below one that it contains."""
+    problems = [ready(x, fitting) for x in problems]
     methods, fits = methods_for(problems, fitting), []
     works = [
         functools.partial(estimate, x.space, x.trials, own, x.dataset.table)
@@ -238,7 +245,8 @@ def fit_all(problems: Sequence[Problem], fitting: Method) -> list[Fit]:
         tell([f"{problem.name}:"], fitting.quiet or len(problems) == 1)
         fits.append(Fit.of(problem, own, estimates))
     if fitting.method == "mle":
-        by_size = sorted(range(len(fits)), key=lambda i: len(problems[i].space.free))
+        searched = (i for i, x in enumerate(problems) if not isinstance(x.model, Network))
+        by_size = sorted(searched, key=lambda i: len(problems[i].space.free))
         for large in by_size:
             for small in by_size:
                 if len(problems[small].space.free) < len(problems[large].space.free):

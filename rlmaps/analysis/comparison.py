@@ -8,18 +8,20 @@ from typing import Any, Unpack
 import pandas as pd
 
 from rlmaps.analysis import candidates
-from rlmaps.analysis.crossvalidation import steps_held_out, without
+from rlmaps.analysis.ceiling import refuse_for_ceiling, with_ceiling
+from rlmaps.analysis.crossvalidation import USUAL, steps_held_out, without
 from rlmaps.analysis.predictive_density import compare_posteriors
 from rlmaps.analysis.scores import Scores, followed, is_fit, shared_subjects
 from rlmaps.analysis.verdicts import EVIDENCE, judged, with_likelihood
+from rlmaps.builtin.models.network import Network
 from rlmaps.data.options import Names, as_tuple
 from rlmaps.errors import RlmapsError, listing, unknown
 from rlmaps.inference.estimates import Method
 from rlmaps.inference.fit import Fit, FitOptions, split_options
-from rlmaps.inference.methods import can_pool
 from rlmaps.inference.nuts.cohorts import structure_of
 from rlmaps.inference.nuts.posterior import Effort
 from rlmaps.inference.nuts.sample import sample_problem, tree_of
+from rlmaps.inference.reuse import record_behind
 from rlmaps.problem.definition import Problem
 from rlmaps.results.output import record_of
 from rlmaps.results.result import Result
@@ -35,6 +37,7 @@ def compare(
     cross_validate: str | None = None,
     folds: int | None = None,
     hold_out: Names | None = None,
+    ceiling: bool = False,
     model: candidates.Models = (),
     **options: Unpack[FitOptions],
 ) -> Result:
@@ -52,6 +55,9 @@ def compare(
             `cv_likelihood`.
         folds: for cross-validation; 10, but separate fits leave one out at a time up to 40.
         hold_out: a condition for trials that are scored in the same way, and never fitted.
+        ceiling: adds the rows `chance` and `network`, and `explained`: the share of the held-out
+            log-likelihood between the two that a model reaches. `tables["histories"]` has those
+            after which the best model and the network disagree most.
         model: your own models, for posteriors that they made. No file runs unless it is named here.
     """
     given = candidates.flattened(given)
@@ -60,6 +66,12 @@ def compare(
         evidence, cross_validate, folds, fitting, "method" in options, hold_out
     )
     effort = Effort(seed=fitting.seed, threads=fitting.threads, quiet=fitting.quiet)
+    if (
+        ceiling
+        and given
+        and (is_posterior(given[0]) or is_fit(given[0]) or fitting.method == "nuts")
+    ):
+        raise RlmapsError("--ceiling takes a table and the models' names, and does not sample.")
     if given and is_posterior(given[0]):
         if (
             len(given) < 2
@@ -81,14 +93,17 @@ def compare(
             raise RlmapsError(f"Fits are compared as they are, so {listing(unused)} cannot apply.")
         if len(given) < 2:
             raise RlmapsError("A comparison needs two or more fits.")
+        if any("network" in (record_behind(x) or {}).get("model", {}) for x in given):
+            raise RlmapsError("A network is judged by held-out trials. Give the table and names.")
         return _told(compare_fits(given, settings), fitting.quiet)
     models = candidates.named(given[1:])
-    if len(models) < (1 if hold_out or cross_validate else 2):
+    if len(models) < (1 if hold_out or cross_validate or ceiling else 2):
         raise RlmapsError(
             "Compare takes a table and two or more models, or two or more saved fits, each "
             "with the .json file that was written beside it."
         )
     problems = candidates.problems_for(models, given[0], constraints, reading, fitting.quiet)
+    settings = suited_to(problems, settings, ceiling)
     if fitting.method == "nuts":
         return _told(_by_sampling(problems, fitting, settings, effort), fitting.quiet)
     fits = candidates.fit_all(for_fitting(problems, settings), fitting)
@@ -135,6 +150,21 @@ def comparison_settings(
     }, fitting
 
 
+def suited_to(
+    problems: Sequence[Problem], settings: dict[str, Any], ceiling: bool
+) -> dict[str, Any]:
+    """A network can be judged only on trials that it was not trained on."""
+    if ceiling:
+        refuse_for_ceiling(problems)
+        return settings | {"ceiling": True}
+    if not any(isinstance(x.model, Network) for x in problems):
+        return settings
+    if settings["evidence"] not in (None, "cv"):
+        raise RlmapsError("A network is judged by held-out trials. Leave --evidence out.")
+    hold_out = settings["hold_out"] or (None if settings["cross_validate"] else USUAL)
+    return settings | {"evidence": "cv", "hold_out": hold_out}
+
+
 def for_fitting(problems: Sequence[Problem], settings: dict[str, Any]) -> Sequence[Problem]:
     """Without the trials that are held out."""
     if not settings["hold_out"]:
@@ -154,8 +184,9 @@ def compare_fits(
     names = candidates.told_apart([each.name for each in scores], fits)
     scores = [dataclasses.replace(x, name=name) for x, name in zip(scores, names, strict=True)]
     candidates.refuse_other_responses({each.name: each.response for each in scores})
-    if settings["evidence"] != "ibic" and not all(
-        x.fit and can_pool(x.fit.problem.space) for x in scores
+    problems = [x.fit.problem for x in scores if x.fit]
+    if settings["evidence"] != "ibic" and not (
+        len(problems) == len(scores) and candidates.all_can_pool(problems)
     ):
         settings = settings | {"pooled": False}
     if all(x.fit and (settings["pooled"] or x.fit.fitting.method == "em") for x in scores):
@@ -187,4 +218,8 @@ def compare_fits(
     origin["fits"] = [os.fspath(fit) for fit in fits if isinstance(fit, str | os.PathLike)]
     options = origin | settings | {"evidence": evidence, "model": names, "left_out": left_out}
     tables = {"comparison": table, "subjects": with_likelihood(each_subject)}
-    return Result(tables, record_of("compare", options), text)
+    text += f" Held out: {USUAL}." * (settings["hold_out"] == USUAL)
+    result = Result(tables, record_of("compare", options), text)
+    if settings.get("ceiling"):
+        return with_ceiling(result, wholes, settings, [x.fitting for x in fits], populations)
+    return result

@@ -17,6 +17,7 @@ from rlmaps.engine.batches import Coefficients, over_steps
 from rlmaps.errors import DataError, RlmapsError, listing
 from rlmaps.inference.estimates import Method
 from rlmaps.inference.fit import Fit, FitOptions, split_options
+from rlmaps.inference.methods import ready
 from rlmaps.inference.reuse import Parameters, model_for, read_as_before, record_behind, table_in
 from rlmaps.parameters.tables import read_parameters
 from rlmaps.problem.catalogue import ModelLike, find_model, name_of
@@ -99,6 +100,7 @@ def latents(
         problem = dataclasses.replace(problem, name=name_of(model))
         trials = problem.trials
         tell(trials.understood, fitting.quiet)
+        problem = problem if parameters is not None else ready(problem, fitting)
         coefficients, origin = coefficients_for(problem, parameters, fitting)
         found = over_steps(
             step_latents,

@@ -21,6 +21,7 @@ from rlmaps.engine.batches import Coefficients
 from rlmaps.errors import RlmapsError
 from rlmaps.inference.estimates import Method
 from rlmaps.inference.fit import FitOptions, split_options
+from rlmaps.inference.methods import ready
 from rlmaps.inference.reuse import Parameters
 from rlmaps.problem.catalogue import TaskLike, find_function
 from rlmaps.problem.definition import Problem
@@ -82,7 +83,9 @@ def check(
     problems = candidates.problems_for(
         candidates.named(models), data, constraints, reading, fitting.quiet, parameters
     )
-    if parameters is not None and len(problems) > 1:
+    if parameters is None:
+        problems = [ready(x, fitting) for x in problems]
+    elif len(problems) > 1:
         raise RlmapsError("--parameters belong to one model. Name that one alone.")
     try:
         where = ESTIMATED if statistics and simulate_in is None else simulate_in

@@ -10,6 +10,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from rlmaps.analysis import candidates, crossvalidation
+from rlmaps.builtin.models.network import Network
 from rlmaps.data.files import load
 from rlmaps.data.ordering import identities
 from rlmaps.errors import DataError, RlmapsError, listing
@@ -74,6 +75,8 @@ class Scores:
 
         assert self.fit is not None
         problem, size = self.fit.problem, 0
+        if isinstance(problem.model, Network):
+            return self
         usable = problem.trials.usable
         evidence = self.fit.estimates.loglik[usable]
         if rounds:
@@ -91,6 +94,8 @@ class Scores:
         """A unit whose trials are all held out adds nothing to the other sums."""
         assert self.fit is not None
         held = crossvalidation.steps_held_out(whole, settings["hold_out"])
+        # A network has been trained since.
+        whole = dataclasses.replace(whole, model=self.fit.problem.model)
         values, fitting = self.fit.estimates.values, self._predicting(settings)
         table = self.table.assign(
             cv_loglik=crossvalidation.held_out_scores(whole, held, fitting, values, self.rounds),

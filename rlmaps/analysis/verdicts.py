@@ -48,6 +48,8 @@ def judged(subjects: pd.DataFrame, evidence: str) -> tuple[pd.DataFrame, str]:
     }
     table["verdict"] = np.where((table["model"] == best) & (not doubts) & bool(leads), "wins", "")
     table = with_likelihood(table)
+    if not leads and "cv_n" not in table:
+        return table, ""
     if not leads:
         return table, f"{best} predicts held-out trials with {table['cv_likelihood'][0]:.4f} each."
     return table, _in_words(table.set_index("model"), best, leads, doubts, words)

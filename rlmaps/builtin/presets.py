@@ -31,5 +31,5 @@ _TASKS: dict[tuple[str, ...], tuple[str, dict[str, Any]]] = {
 PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
     name: next((task for names, task in _TASKS.items() if name in names), ("reversal", {}))
     for name in (*MODELS, *(f"delta+{part}" for part in PARTS))
-    if name != "chance" and name not in HBAYESDM
+    if name not in ("chance", "network") and name not in HBAYESDM
 }

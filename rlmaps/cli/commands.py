@@ -84,6 +84,11 @@ COMMANDS = {
         ("DATA", "MODEL..."),
         (o.OUT, o.PER_SUBJECT, *o.COMPARING, *_FITTING_DATA),
     ),
+    "discover": Command(
+        "search combinations of learning rules, parts and ties for the one that explains most",
+        ("DATA",),
+        (o.FOLDER, o.FIGURES, *o.DISCOVERING, *o.RUNNING, *o.READING),
+    ),
     "recover": Command(
         "see whether known parameters and models come back from a fit",
         ("MODEL...", "SOURCE"),

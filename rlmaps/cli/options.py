@@ -195,9 +195,24 @@ ON_OWN_TRIALS = (
     ),
     SET,
 )
+_HOLD_OUT = Option(
+    "hold-out", "hold_out", "EXPR", "trials that are scored, and never fitted", "list"
+)
+DISCOVERING = (
+    _HOLD_OUT,
+    Option("rule", "rules", "MODEL", "a further learning rule to try", "list"),
+    Option("part", "parts", "PART", "a further part to try", "list"),
+    Option("tie", "tie", "P=Q", "a further tie to try", "dict"),
+    Option("only-named", "only_named", "", "try none of the usual ones", convert=_truth),
+    Option("max-parameters", "max_parameters", "N", "for each subject; 12 by default", convert=int),
+    Option("budget", "budget", "SECONDS", "when the search stops widening", convert=float),
+)
 COMPARING = (
     Option("evidence", "evidence", "ibic|aic|bic|laplace|cv", "what the verdict rests on"),
-    Option("hold-out", "hold_out", "EXPR", "trials that are scored, and never fitted", "list"),
+    _HOLD_OUT,
+    Option(
+        "ceiling", "ceiling", "", "add chance, a network, and the share explained", convert=_truth
+    ),
     Option("cross-validate", "cross_validate", "sessions|subjects", "what to hold out"),
     Option(
         "model", "model", "FILE.py:NAME", "your own model, for a posterior that it made", "list"

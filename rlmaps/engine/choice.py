@@ -4,6 +4,7 @@ import functools
 import threading
 from typing import NamedTuple
 
+from rlmaps.builtin.models.network import Network
 from rlmaps.engine import reference
 from rlmaps.engine.lanes import engine as lanes
 from rlmaps.engine.lanes.loops import is_in_use
@@ -28,6 +29,11 @@ def current_engine() -> Engine:
 
 def served(wanted: Wanted, code: str) -> Served:
     """The same for the same model and `code`, in every thread, so that it compiles once."""
+    if isinstance(wanted.model_map.model, Network):
+        raise RlmapsError(
+            "A network is trained on all subjects together, so this analysis cannot refit it. It "
+            "serves in fit, compare, check, report, latents, regressors and simulate."
+        )
     with _tracing:
         return _served(wanted, code, is_in_use())
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Unpack, cast
 
 import numpy as np
@@ -11,20 +12,23 @@ import optax
 import pandas as pd
 from jaxtyping import Float
 
+from rlmaps.builtin.models.logistic import Logistic
 from rlmaps.core.model import responses_of
 from rlmaps.core.packing import Pickles
+from rlmaps.core.parts import WithParts
 from rlmaps.data.dataset import Data, read
 from rlmaps.data.options import ReadOptions, TableOptions
 from rlmaps.inference.effects import group_effects
 from rlmaps.inference.estimates import Estimates, Method, Starts
 from rlmaps.inference.identity import Record, identity_of
-from rlmaps.inference.methods import POOLING, estimate
+from rlmaps.inference.methods import POOLING, estimate, ready
 from rlmaps.inference.optimise.starts import default_starts
 from rlmaps.inference.table import announce, table_of
+from rlmaps.parameters.derived import base_of
 from rlmaps.parameters.space import Constraints
 from rlmaps.problem.catalogue import ModelLike
 from rlmaps.problem.definition import Problem
-from rlmaps.results.output import record_of, write_table
+from rlmaps.results.output import record_of, write_bytes, write_table
 from rlmaps.results.result import as_text
 from rlmaps.runtime.chunks import tell
 from rlmaps.runtime.hardware import Placement, placed
@@ -88,9 +92,15 @@ class Fit(Pickles):
         others = {"effects": self.effects, "population": self.estimates.population}
         return {"fits": self.table} | {name: x for name, x in others.items() if x is not None}
 
-    @property
+    @functools.cached_property
     def figures(self) -> dict[str, Any]:
-        return {}
+        model = base_of(self.problem.model)
+        model = model.base if isinstance(model, WithParts) else model
+        if not isinstance(model, Logistic) or not model.lags:
+            return {}
+        from rlmaps.plots.prediction import lags_figure
+
+        return {"lags": lags_figure(self.table, model.lags)}
 
     @functools.cached_property
     def effects(self) -> pd.DataFrame | None:
@@ -123,8 +133,13 @@ class Fit(Pickles):
         return record_of("fit", self.options, trials, responses, self.identity)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the table in the format of the suffix, and its record to `<path>.json`."""
+        """Write the table in the format of the suffix, its record to `<path>.json`, and any
+        figure beside it."""
         write_table(self.table, path, self.record, name="fits")
+        for figure in self.figures.values() if Path(path).is_file() else ():
+            from rlmaps.results.figures import render
+
+            write_bytes(render(figure, "svg"), Path(path).with_suffix(".svg"))
 
     def __repr__(self) -> str:
         return f"Fit of {self.problem.name}\n{as_text(self.table)}"
@@ -190,7 +205,8 @@ def fit(
     problem = Problem.of(model, read(data, **reading), constraints)
     tell(problem.trials.understood, quiet)
     effort = starts, optimizer, max_iterations, seed, threads, chunk_size
-    result = Fit.of(problem, Method(method, priors, *effort, quiet, correlations))
+    fitting = Method(method, priors, *effort, quiet, correlations)
+    result = Fit.of(ready(problem, fitting), fitting)
     if not quiet and result.effects is not None:
         tell([as_text(result.effects)])
     return result

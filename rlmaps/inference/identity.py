@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from rlmaps.builtin.models import MODELS, PARTS
+from rlmaps.builtin.models.network import Network
 from rlmaps.core.model import OF_FORMULA, Model
 from rlmaps.core.parameters import declarations, with_values
 from rlmaps.core.parts import Learner, WithParts
@@ -68,6 +69,8 @@ def as_fitted(model: Model, record: Record) -> Model:
     A formula keeps the levels and anchors that it had, whatever trials it meets now.
     """
     model = with_defaults(model, record)
+    if isinstance(model, Network):
+        return model.restored(record["model"]["network"])
     if "settings" not in record.get("model", {}):
         return model
     own, stored = settings_of(model), settings_in(record)
@@ -78,6 +81,8 @@ def as_fitted(model: Model, record: Record) -> Model:
 
 
 def _of_equations(space: Space, trials: Trials) -> Record:
+    if isinstance(network := space.model_map.model, Network):
+        return {"name": "network", "network": network.stored()}
     if (name := built_in_name(space.model_map.model)) is not None:
         return {"name": name}
     ranges = space.ranges(trials, len(trials.labels)).take(slice(1))
@@ -111,6 +116,10 @@ def has_made(model: Model, record: Record) -> bool:
     if "model" not in record:
         return _is_named(model, record["options"]["model"])
     identity = record["model"]
+    if isinstance(model, Network):
+        return "network" in identity and (
+            model.weights is None or model.stored() == identity["network"]
+        )
     if "name" in identity:
         return built_in_name(model) == identity["name"]
     try:

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from rlmaps.builtin.models.network import Network
 from rlmaps.data.resident import Fittable
 from rlmaps.data.table import Table
 from rlmaps.data.trials import Trials
@@ -12,6 +13,7 @@ from rlmaps.inference.estimates import Estimates, Method
 from rlmaps.inference.optimise.driver import plan, run
 from rlmaps.inference.optimise.least_squares import least_squares
 from rlmaps.parameters.space import Space
+from rlmaps.problem.definition import Problem
 
 METHODS = {
     "mle": "maximum likelihood",
@@ -36,6 +38,11 @@ def estimate(
         raise RlmapsError(f"{name} uses no priors. Add --method map.")
     if fitting.correlations and fitting.method not in POOLING:
         raise RlmapsError("Correlations are of a population. Add --method em.")
+    if isinstance(space.model_map.model, Network):
+        from rlmaps.inference.network.training import estimates_of
+
+        assert isinstance(trials, Trials)
+        return estimates_of(space, trials, fitting)
     if fitting.method in POOLING and not space.free:
         found = estimate(
             space,
@@ -61,7 +68,16 @@ def estimate(
 
 def can_pool(space: Space) -> bool:
     """Whether a default may rest on a population. That of a network would take too long."""
-    return len(space.free) <= MANY_PARAMETERS
+    return len(space.free) <= MANY_PARAMETERS and not isinstance(space.model_map.model, Network)
+
+
+def ready(problem: Problem, fitting: Method) -> Problem:
+    """The same problem, unless its model is a network that has no weights yet."""
+    if not isinstance(problem.model, Network) or problem.model.weights is not None:
+        return problem
+    from rlmaps.inference.network.training import with_weights
+
+    return with_weights(problem, fitting)
 
 
 def refuse_pooling(fitting: Method, analysis: str) -> None:

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
+from rlmaps.builtin.models.network import Network
 from rlmaps.core.steps import OF_PARAMETER
 from rlmaps.data.trials import Trials
 from rlmaps.errors import DataError, listing
@@ -20,6 +22,9 @@ _STEP = 1e-7
 def table_of(space: Space, trials: Trials, found: Estimates) -> pd.DataFrame:
     loglik, flags, k = found.loglik, found.flags.copy(), len(space.free)
     fitted = ~np.isnan(loglik)
+    if isinstance(network := space.model_map.model, Network):
+        shared = sum(x.size for x in jax.tree.leaves(network.weights))
+        k += -(-shared // max(int(fitted.sum()), 1))
     guessing = is_at_chance(space, trials, found)
     flags[guessing] = [f"{x}; {AT_CHANCE}" if x else AT_CHANCE for x in flags[guessing]]
     flags[~fitted] = "not fitted: the likelihood is not finite at any starting point"

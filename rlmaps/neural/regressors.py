@@ -22,6 +22,7 @@ from rlmaps.engine.batches import Coefficients, idle_parameters, over_steps
 from rlmaps.errors import DataError, RlmapsError, unknown
 from rlmaps.inference.estimates import Method
 from rlmaps.inference.fit import FitOptions, split_options
+from rlmaps.inference.methods import ready
 from rlmaps.inference.reuse import Parameters, origin_of
 from rlmaps.neural.exports import export
 from rlmaps.parameters.space import Space
@@ -76,6 +77,7 @@ def regressors(
     problems = candidates.problems_for(
         candidates.named(models), data, constraints, reading, fitting.quiet, parameters
     )
+    problems = [x if parameters is not None else ready(x, fitting) for x in problems]
     events = _events(problems[0], onset, duration)
     run = events.groupby(list(events.columns[:-2]), sort=False).ngroup().to_numpy()
     methods = candidates.methods_for(

@@ -68,7 +68,7 @@ def find_model(given: ModelLike) -> Model:
         raise RlmapsError(
             f"Parts such as '{added[0]}' change choices, which {first} does not make."
         )
-    parts = tuple(_part(name, found) for name in added)
+    parts = tuple(find_part(name, found) for name in added)
     if not bracket:
         return _with_parts(found, parts)
     if not given.rstrip().endswith(")"):
@@ -91,7 +91,7 @@ def _with_parts(base: Model, parts: tuple[Part, ...]) -> Model:
     return derive(WithParts(base_of(base), parts), settings_of(base))
 
 
-def _part(name: str, base: Model) -> Part:
+def find_part(name: str, base: Model) -> Part:
     """A part; or a further learner, which must read the same trials."""
     found = _from_file(name, Part) if _IN_FILE.fullmatch(name) else None
     found = MODELS[name][0] if name in MODELS.keys() - PARTS.keys() else found

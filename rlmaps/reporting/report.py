@@ -11,11 +11,12 @@ from typing import Any, Unpack
 import pandas as pd
 
 from rlmaps.analysis import candidates
-from rlmaps.analysis.comparison import compare_fits, comparison_settings, for_fitting
+from rlmaps.analysis.comparison import compare_fits, comparison_settings, for_fitting, suited_to
 from rlmaps.analysis.predictive import run_checks
 from rlmaps.analysis.predictive_density import compare_posteriors
 from rlmaps.analysis.recovery import from_fits, run_recovery
 from rlmaps.analysis.verdicts import EVIDENCE
+from rlmaps.builtin.models.network import Network
 from rlmaps.core.packing import Pickles
 from rlmaps.data.dataset import Data, read
 from rlmaps.data.options import Names, as_tuple
@@ -23,7 +24,7 @@ from rlmaps.errors import DataError, RlmapsError
 from rlmaps.inference.estimates import Estimates, Method
 from rlmaps.inference.fit import Fit, FitOptions, split_options
 from rlmaps.inference.identity import identity_of
-from rlmaps.inference.methods import METHODS, POOLING, can_pool
+from rlmaps.inference.methods import METHODS, POOLING
 from rlmaps.inference.nuts.cohorts import estimates_of
 from rlmaps.inference.nuts.posterior import Effort, Posterior
 from rlmaps.inference.restoring import restore
@@ -39,6 +40,12 @@ from rlmaps.results.trees import is_posterior, load_tree, record_in
 from rlmaps.runtime.chunks import at_least, tell
 from rlmaps.runtime.hardware import placed
 from rlmaps.simulation.experiments import ESTIMATED, experiment_for, is_estimated
+
+_CEILING = (
+    "Left: 0 is chance, and 1 a recurrent network that starts from the best model; with 95% "
+    "intervals. Right: the last three trials after which those two disagree most. A is the last "
+    "choice and B another, and + is a reward."
+)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -96,6 +103,7 @@ def report(
     cross_validate: str | None = None,
     folds: int | None = None,
     hold_out: Names | None = None,
+    ceiling: bool = False,
     model: candidates.Models = (),
     simulate_in: TaskLike | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -117,7 +125,7 @@ def report(
     at_least(2, simulations, "simulations")
     given = candidates.flattened(models)
     if posteriors := [each for each in given if is_posterior(each)]:
-        if len(posteriors) < len(given) or any(constraints.values()) or hold_out:
+        if len(posteriors) < len(given) or any(constraints.values()) or hold_out or ceiling:
             raise RlmapsError("Name models or else posteriors, which bring their own parameters.")
         trees = [load_tree(each) for each in posteriors]
         known, fits = _from_posteriors(
@@ -130,6 +138,7 @@ def report(
         problems = candidates.problems_for(
             candidates.named(models), data, constraints, reading, fitting.quiet
         )
+        comparing = suited_to(problems, comparing, ceiling)
     try:
         experiment = experiment_for(
             problems, ESTIMATED if simulate_in is None else simulate_in, settings
@@ -150,16 +159,18 @@ def report(
     }
     comparison = recovery = None
     populations: candidates.Populations = ()
-    if experiment is not None and all(can_pool(x.space) for x in problems):
+    if experiment is not None and candidates.all_can_pool(problems):
         populations = candidates.populations_of([(x.problem, x.fitting) for x in fits])
     fitted = [fit.coefficients for fit in fits]
     if len(posteriors) > 1:
         effort = Effort(seed=fitting.seed, threads=fitting.threads, quiet=fitting.quiet)
         comparison = compare_posteriors(posteriors, comparing, effort, known, trees)
-    elif len(fits) > 1 or hold_out:
+    elif len(fits) > 1 or comparing["hold_out"] or ceiling:
         comparison = compare_fits(fits, comparing, problems, populations)
     problems = [fit.problem for fit in fits]
-    if experiment is not None:
+    if any(isinstance(x.model, Network) for x in problems):
+        obstacle = "Left out, as a network's traits have no meaning to recover."
+    elif experiment is not None:
         refitting = dataclasses.replace(fitting, cohort=len(problems[0].trials.labels))
         recovery = run_recovery(
             from_fits(problems, fitted, experiment, datasets, refitting, populations),
@@ -227,6 +238,7 @@ def _from_posteriors(
 
 def _comparison(result: Result, kind: str) -> Html:
     left_out = result.record["options"]["left_out"].items()
+    compared = result.table.dropna(subset="pep")
     caption = (
         "Left: the probability that a model is the most common. Right: a dot for each subject."
     )
@@ -238,11 +250,12 @@ def _comparison(result: Result, kind: str) -> Html:
                 for why, names in left_out
             ),
             figure(
-                comparison_figure(result.table, result.tables["subjects"]),
+                comparison_figure(compared, result.tables["subjects"]),
                 "comparison",
                 caption,
                 kind,
             ),
+            *(figure(x, name, _CEILING, kind) for name, x in result.figures.items()),
         ]
     )
 
@@ -265,6 +278,8 @@ def _fit(fit: Fit, kind: str) -> Html:
         pieces.append(
             figure(parameter_figure(fitted, free, ""), "fits", f"Estimates under {name}.", kind)
         )
+    for name, drawn in fit.figures.items():
+        pieces.append(figure(drawn, name, "Grey: subjects. Their mean has a 95% interval.", kind))
     if fit.effects is not None:
         pieces += [
             tag("p", "Effects in the typical subject, with 95% intervals:"),

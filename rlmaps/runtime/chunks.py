@@ -136,7 +136,7 @@ def _counted(
             yield chunk, result
 
 
-def progress(total: int, doing: str, quiet: bool) -> tqdm:
+def progress(total: int | None, doing: str, quiet: bool) -> tqdm:
     """A bar that shows only once the work has taken a second."""
     return tqdm(total=total, desc=doing, unit="", delay=1, leave=False, disable=quiet)
 

@@ -1,18 +1,36 @@
-"""Columns of a user's table that must have a certain number of labels."""
+"""Columns of a user's table that a model asks for."""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
 
 from rlmaps.core.labels import natural_key
-from rlmaps.core.steps import Design
-from rlmaps.errors import DataError, listing, option
+from rlmaps.core.steps import MARKS, Design
+from rlmaps.errors import DataError, RlmapsError, listing, option
 
 if TYPE_CHECKING:
     from rlmaps.data.table import Table
 
 Places = Float[np.ndarray, " row"]
+
+# Not known before the choice, or not read as numbers.
+_NO_PREDICTORS = (
+    *("choice", "reward", "rt", "stimulus", "available", "forced", "subject", "session", "run"),
+    *("trial", *MARKS),
+)
+
+
+def named_in(predictors: str, taken: Collection[str] = ()) -> list[str]:
+    """The columns of a setting such as predictors=contrast+laser."""
+    names = list(dict.fromkeys(x.strip(" `") for x in predictors.split("+") if x.strip()))
+    for name in (x for x in names if x in _NO_PREDICTORS or x in taken):
+        raise RlmapsError(
+            f"'{name}' has a meaning of its own, so it cannot be a predictor. If it is a number "
+            f"that was known before the choice, copy it: {option('derive', f'x={name}')}."
+        )
+    return names
 
 
 def require_two_actions(design: Design) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from rlmaps.builtin.models import balloons, card_sorting, parts, preferences, punishment, ultimatum
 from rlmaps.builtin.models.classic_hgf import LaggingHgf
 from rlmaps.builtin.models.values import OutcomeRate, ValueLearner
-from rlmaps.core.model import Model, Roles
+from rlmaps.core.model import Model, Roles, as_role
 from rlmaps.core.parameters import declaration, values_of, with_values
 from rlmaps.core.parts import Part, WithParts
 from rlmaps.core.reparametrised import Reparametrised
@@ -95,7 +95,8 @@ class Port(Reparametrised):
         if own.keys() - found.keys() - stated:
             # A table in another layout, such as a simulated one, is read as any other.
             return options
-        unread = (role for role in _UNREAD if role not in own and role not in stated)
+        needed = {role.name for role in map(as_role, self.cues) if not role.optional}
+        unread = (role for role in _UNREAD if role not in {*own, *stated, *needed})
         return options | {
             "columns": dict.fromkeys(unread) | found,
             "reset_at": "session" if "session" in own else "none",

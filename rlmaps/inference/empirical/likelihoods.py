@@ -70,7 +70,7 @@ class Likelihoods:
         with np.errstate(all="ignore"):
             slopes = np.stack([link.slope(points[..., i], np) for i, link in links], axis=-1)
             loss, gradient, information = self._run(
-                self._full, points, min(default_starts(points.shape[-1]), self._together)
+                self._full, points, self._starts_together(points.shape[-1])
             )
             gradient = gradient * slopes
             information = information * slopes[..., None] * slopes[..., None, :]
@@ -79,6 +79,14 @@ class Likelihoods:
             is_bad = ~np.isfinite(loss + gradient.sum(axis=-1) + information.sum(axis=(-1, -2)))
         loss[is_bad], gradient[is_bad], information[is_bad] = np.inf, 0, 0
         return Found(loss, gradient, information)
+
+    def _starts_together(self, size: int) -> int:
+        return min(default_starts(size), self._together)
+
+    def _at(self, episodes: Episodes, values: Points, outputs: int) -> list[np.ndarray]:
+        """With values on the parameters' own scales."""
+        found = _evaluate(episodes, values[:, self._unit].T)[:outputs]
+        return [np.add.reduceat(np.asarray(x).T, self._firsts, axis=1) for x in found]
 
     def losses(self, points: Points) -> Float[np.ndarray, "point unit"]:
         loss = self._run(self._plain, points, self._together, 1)[0]
@@ -90,9 +98,8 @@ class Likelihoods:
         def some(start: int) -> list[np.ndarray]:
             taken = np.minimum(start + np.arange(together), len(points) - 1)
             with np.errstate(over="ignore"):
-                values = self._population.values(points[taken])[:, self._unit].T
-            found = (np.asarray(x).T for x in _evaluate(episodes, values)[:outputs])
-            return [np.add.reduceat(x, self._firsts, axis=1) for x in found]
+                values = self._population.values(points[taken])
+            return self._at(episodes, values, outputs)
 
         starts, work = range(0, len(points), together), hardware.for_threads(some)
         pieces: Any = map(work, starts)

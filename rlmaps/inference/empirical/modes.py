@@ -37,11 +37,17 @@ def first_modes(likelihoods: Likelihoods, mean: PerUnit, covariance: Matrices, s
     return _descend(likelihoods, mean, power(covariance, 0.5), standard)
 
 
-def modes_from(likelihoods: Likelihoods, mean: PerUnit, covariance: Matrices, old: Points) -> Modes:
+def modes_from(
+    likelihoods: Likelihoods,
+    mean: PerUnit,
+    covariance: Matrices,
+    old: Points,
+    steps: int = _MOST_STEPS,
+) -> Modes:
     """From earlier points, as near to them as this prior allows."""
     root = power(covariance, 0.5)
     nearest = np.linalg.solve(covariance + 1e-3 * np.eye(mean.shape[1]), root)
-    return _descend(likelihoods, mean, root, np.matvec(nearest, old - mean))
+    return _descend(likelihoods, mean, root, np.matvec(nearest, old - mean), steps)
 
 
 def with_peers(likelihoods: Likelihoods, modes: Modes) -> Points:
@@ -69,7 +75,13 @@ def _far_apart(points: Float[np.ndarray, "point free"], count: int) -> list[int]
     return taken
 
 
-def _descend(likelihoods: Likelihoods, mean: PerUnit, root: Matrices, standard: Points) -> Modes:
+def _descend(
+    likelihoods: Likelihoods,
+    mean: PerUnit,
+    root: Matrices,
+    standard: Points,
+    steps: int = _MOST_STEPS,
+) -> Modes:
     """Fisher scoring in the prior's standard deviations. A step that fails is tried shorter."""
 
     def evaluated(standard: Points) -> Modes:
@@ -77,7 +89,7 @@ def _descend(likelihoods: Likelihoods, mean: PerUnit, root: Matrices, standard: 
         return Modes(points, found, found.loss + 0.5 * (standard**2).sum(axis=-1))
 
     here, reach = evaluated(standard), np.ones(standard.shape[:2])
-    for _ in range(_MOST_STEPS):
+    for _ in range(steps):
         slope = np.matvec(root, here.found.gradient) + standard
         curvature = root @ here.found.information @ root + np.eye(mean.shape[1])
         step = -np.linalg.solve(curvature, slope[..., None])[..., 0]

@@ -49,7 +49,7 @@ class Rounds:
         self, population: Population, fitting: Method, trials: Trials | None = None
     ) -> None:
         self.population, self._seed = population, at_least(0, fitting.seed, "seed")
-        self.mixed = Mixed(population, _prior(population))
+        self.mixed = Mixed(population, prior_of(population))
         threads = thread_count(fitting.threads)
         self.likelihoods = Likelihoods(population, trials or population.trials, threads)
         x, z, _ = self.mixed.designs
@@ -125,7 +125,7 @@ def all_behind(population: Population, fitting: Method) -> tuple[Any, ...]:
     code = current_code(space.model_map, trials.columns), repr(fingerprint(space.model_map.model))
     shape = space.free, space.fixed, population.coefficient_links, population.random
     effort = population.blocks, fitting.seed, fitting.max_iterations, hardware.current().engine
-    return *code, trials.digest(), repr((shape, effort)), population.design, _prior(population)
+    return *code, trials.digest(), repr((shape, effort)), population.design, prior_of(population)
 
 
 def _in_order(modes: Modes, population: Population, likelihoods: Likelihoods) -> Modes:
@@ -150,7 +150,7 @@ def _change(before: Solved, after: Solved) -> np.ndarray:
     return np.concatenate(changes)
 
 
-def _prior(population: Population) -> Normal:
+def prior_of(population: Population) -> Normal:
     """A declared prior counts by its mean and spread on the link's scale."""
     mean, sd = np.zeros(len(population.owners)), np.full(len(population.owners), EFFECT_SD)
     known = [f"{name}_group" for name in population.parameters]

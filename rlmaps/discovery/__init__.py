@@ -1,0 +1,1 @@
+"""Searching combinations of learning rules, parts and ties."""
