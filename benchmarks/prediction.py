@@ -117,9 +117,9 @@ def torch(targets: Targets) -> None:
     own, other = np.exp(np.array([ours, theirs["checked"]]) / checked.sum())
     targets.check(
         theirs["seconds"] >= 3 * warm and own >= other - 0.001,
-        f"The network trains in {warm:.1f} CPU seconds warm ({cold:.1f} with compiling) to {own:.4f} "
-        f"a trial, and in PyTorch {theirs['version']} in {theirs['seconds']:.1f} to {other:.4f}: "
-        f"{theirs['seconds'] / warm:.1f}× of 3×",
+        f"The network trains in {warm:.1f} CPU seconds warm ({cold:.1f} with compiling) to "
+        f"{own:.4f} a trial, and in PyTorch {theirs['version']} in {theirs['seconds']:.1f} to "
+        f"{other:.4f}: {theirs['seconds'] / warm:.1f}× of 3×",
     )
 
 

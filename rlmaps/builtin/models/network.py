@@ -55,9 +55,7 @@ class Weights(eqx.Module):
         return self.of_inputs @ inputs + (self.of_traits @ traits + self.offsets)
 
     def advanced(self, hidden: Hidden, drive: Float[Array, " drive"]) -> Hidden:
-        own, driven = (
-            x[: 3 * len(hidden)].reshape(3, -1) for x in (self.recurrent @ hidden, drive)
-        )
+        own, driven = jnp.split(self.recurrent @ hidden, 3), jnp.split(drive[: 3 * len(hidden)], 3)
         reset, keep = (0.5 + 0.5 * jnp.tanh(0.5 * (own[i] + driven[i])) for i in range(2))
         new = jnp.tanh(driven[2] + reset * own[2])
         return new + keep * (hidden - new)
