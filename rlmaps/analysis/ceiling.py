@@ -11,6 +11,7 @@ from jaxtyping import Float
 from scipy import special
 
 from rlmaps.analysis import candidates, crossvalidation
+from rlmaps.analysis.verdicts import CLEAR
 from rlmaps.builtin.models.network import START, Network
 from rlmaps.core.model import responses_of
 from rlmaps.data.quarters import usual_split
@@ -28,6 +29,8 @@ _LAGS, _HISTORIES = 3, 10
 _FEWEST_SUBJECTS, _STRETCH = 5, 50
 # No model is so sure that the network could not correct it.
 _LEAST = 1e-4
+# Two ways to integrate over the same population differ by less than this share.
+_ROUNDING = 0.002
 
 
 def refuse_for_ceiling(problems: Sequence[Problem]) -> None:
@@ -122,8 +125,11 @@ def _scored(
 
 
 def _ceiling(best: Problem, held: Rows, chances: Chances, fitting: Method) -> Chances:
-    """From a network that corrects the best model. One that learns from nothing has an equal say,
-    if it beats that model on a quarter of the training trials."""
+    """The mean of a network that corrects the best model and one that learns from nothing.
+
+    Each counts only if it clearly beats that model on a quarter of the training trials. If neither
+    does, the correction stays 0, as it was before training.
+    """
     from rlmaps.inference.network.training import trained
 
     start = np.log(np.maximum(np.nan_to_num(chances), _LEAST))
@@ -131,9 +137,9 @@ def _ceiling(best: Problem, held: Rows, chances: Chances, fitting: Method) -> Ch
     for trials in (best.trials.with_columns(**{START: start}), best.trials):
         rest = crossvalidation.without(trials, held)
         network, score = trained(Network(), rest, fitting, best.model)
-        if not each or score > _logliks(trials, checked, chances).sum():
+        if score > _logliks(trials, checked, chances).sum() + CLEAR:
             each.append(crossvalidation.network_chances(network, trials, held, fitting))
-    return np.mean(each, axis=0)
+    return np.mean(each or [chances], axis=0)
 
 
 def _logliks(trials: Trials, held: Rows, chances: Chances) -> pd.Series:
@@ -172,13 +178,15 @@ def _with_shares(table: pd.DataFrame, sums: pd.DataFrame) -> tuple[pd.DataFrame,
     best, why = own.idxmax() if own.notna().any() else "chance", ""
     if not room.sum() > 1.5 * factor * room.std():
         why = "the network predicts too little beyond chance"
-    elif (ahead := ends["_low"][own.index] > 1).any():
+    elif (ahead := ends["_low"][own.index] > 1 + _ROUNDING).any():
         why = f"the network is no ceiling: {ahead.idxmax()} predicts better"
     place = table.columns.get_loc("cv_likelihood") + 1
     for i, (suffix, values) in enumerate(ends.items()):
         table.insert(place + i, f"explained{suffix}", np.nan if why else values.to_numpy())
     if why:
         return table, f"No share of the predictable behaviour is given, as {why}."
+    if not half[best] > 0:
+        return table, f"A network finds nothing in these trials that {best} misses."
     return table, (
         f"{best} explains {shares[best]:.0%} of what a network can predict in held-out trials (95% "
         f"interval {ends['_low'][best]:.0%} to {ends['_high'][best]:.0%})."

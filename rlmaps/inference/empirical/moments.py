@@ -15,7 +15,7 @@ from rlmaps.parameters.space import PerUnit
 _WIDER, _SHARES = np.array([1.1, 1.8]), np.array([0.75, 0.25])
 # No direction is probed more narrowly than this share of the variance that the unit's own trials
 # would leave. Else noise from the other directions would pass for its curvature.
-_NARROWEST = 0.1
+_NARROWEST = 0.02
 _SETS = 256
 
 

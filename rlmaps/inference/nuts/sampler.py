@@ -23,8 +23,10 @@ STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "diverging", "step_s
 _BLOCK = 100
 _DEEPEST = 10
 _MOST_FOR_TUNING = 500
-# Each window's share of the warm-up, and its deepest tree: early ones need only find the bulk.
-_WINDOWS = ((0.15, 5), (0.2, 7), (0.4, _DEEPEST), (0.25, _DEEPEST))
+# Each window's share of the warm-up, and its deepest tree: early ones need only find the bulk,
+# and each retuning lets the next take far longer steps.
+_EARLY = (0.05, 4), (0.05, 4), (0.05, 4), (0.075, 4), (0.1, 5), (0.1, 6)
+_WINDOWS = (*_EARLY, (0.375, _DEEPEST), (0.2, _DEEPEST))
 
 
 class Draws(NamedTuple):
