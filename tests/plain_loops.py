@@ -134,6 +134,35 @@ def delta_with_part(p, n):
         count[t.a] += 1
 
 
+def delta_with_history(p, n):
+    """Each term is summed anew over the whole past."""
+    p, q, past = collections.defaultdict(float, vars(p)), np.zeros(n), []
+    while True:
+        logits = p["inverse_temperature"] * q
+        for back, old in enumerate(reversed(past)):
+            share = p["reward_trace_rate"] * (1 - p["reward_trace_rate"]) ** back
+            logits[old.a] += p["reward_trace_weight"] * share * (1 if old.reward > 0 else -1)
+            logits[old.a] += p["two_back"] * (back == 1)
+        if past and past[-1].reward > 0:
+            logits[past[-1].a] += p["after_win"]
+        elif past:
+            repeats = [1 if x.a == y.a else -1 for x, y in itertools.pairwise(past)][::-1]
+            shares = p["repeating_rate"] * (1 - p["repeating_rate"]) ** np.arange(len(repeats))
+            logits[past[-1].a] += p["after_loss"] + p["repeating_weight"] * (shares @ repeats)
+        t = yield softmax(logits)
+        q[t.a] += p["learning_rate"] * (t.reward - q[t.a])
+        past.append(t)
+
+
+def logistic(p, n):
+    past = []
+    while True:
+        logits = np.array([0, p.bias])
+        for back, old in enumerate(past[::-1][:5], 1):
+            logits[old.a] += vars(p)[f"choice_{back}"] + vars(p)[f"reward_{back}"] * old.reward
+        past.append((yield softmax(logits)))
+
+
 def double_trace(p, n):
     q, fast, slow = np.full(n, 0.5), np.zeros(n), np.zeros(n)
     while True:
@@ -359,7 +388,11 @@ LOOPS = {
         x.__name__: for_each_stimulus(x, 2)
         for x in (wsls, pearce_hall, hidden_state, ewa, actor_critic, opal, go_nogo)
     },
-    **{x.__name__: for_each_stimulus(x, 2) for x in (double_trace, threshold, habits)},
+    **{x.__name__: for_each_stimulus(x, 2) for x in (double_trace, threshold, habits, logistic)},
+    **{
+        f"delta+{x}": for_each_stimulus(delta_with_history, 2)
+        for x in ("reward_trace", "after_win", "after_loss", "two_back", "repeating")
+    },
     **{x.__name__: for_each_stimulus(x, 4) for x in (kalman, orl)},
     **dict.fromkeys(("pvl_delta", "pvl_decay", "vpp"), for_each_stimulus(prospect, 4)),
     **{

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from rlmaps.analysis.crossvalidation import without
+from rlmaps.core.labels import as_number
 from rlmaps.data.dataset import Dataset
 from rlmaps.data.trials import Trials
 from rlmaps.discovery.families import Embedding, Family, head_of
 from rlmaps.discovery.screening import Screened, Screening
-from rlmaps.discovery.variants import Menu, Variant
+from rlmaps.discovery.variants import TIES, Menu, Variant
 from rlmaps.engine.batches import step_logliks
-from rlmaps.errors import RlmapsError
+from rlmaps.errors import RlmapsError, unknown
 from rlmaps.inference.estimates import Method
 from rlmaps.inference.population import Population, Structure
 from rlmaps.parameters.parameter_map import ParameterMap
@@ -46,6 +47,10 @@ class Search:
             family = Family.of(rule, menu.parts, dataset)
             rest = without(family.trials, np.isin(family.trials.table_rows, held))
             self.families[rule] = dataclasses.replace(family, trials=rest.take(rest.usable))
+        known = [*(x for each in self.families.values() for x in each.space.free), "learning_rate"]
+        for name in (x for tie in menu.ties if tie not in TIES for x in tie.split("=")):
+            if name not in known and as_number(name) is None:
+                raise unknown("parameter", name, known)
         self._known: dict[Variant, _Sound | None] = {}
 
     @property
@@ -57,6 +62,8 @@ class Search:
         deadline, near, far = time.monotonic() + (budget or np.inf), set(), set()
         with progress(None, "Searching", self._fitting.quiet) as bar:
             self.screen(map(Variant, self.menu.rules), None)
+            if not self.scored:
+                raise RlmapsError(f"Every rule has more parameters than {self._largest}.")
             while time.monotonic() < deadline and len(self.scored) < (most or np.inf):
                 best = self.ranked[: most or _BEAM]
                 bar.set_postfix_str(str(best[0]), refresh=False)

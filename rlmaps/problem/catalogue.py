@@ -59,7 +59,8 @@ def find_model(given: ModelLike) -> Model:
         return _instance(given, Model)
     # A plus sign or a bracket may be part of a file's path, but not after its name.
     path = re.match(r"[^`'\"]+?\.py(?=:|$)", given)
-    split = path.end() if path else 0
+    is_part = path and given.partition("+")[0].strip() in MODELS and not Path(path[0]).exists()
+    split = path.end() if path and not is_part else 0
     bracket = re.search(r"\((?![^+=~<]*\.py:)", given[split:])
     end = split + bracket.start() if bracket else len(given)
     first, *added = (piece.strip() for piece in given[split:end].split("+"))

@@ -121,3 +121,7 @@ def test_a_worker_that_is_killed_midway_changes_nothing(client):
     killer.join(10)
     assert killed_after[0] < 250 and victim not in client.run(os.getpid).values()
     np.testing.assert_allclose(found.select_dtypes(float), expected.select_dtypes(float), rtol=1e-9)
+
+
+def test_a_search_over_models(client, trials):
+    both_ways(client, rl.discover, trials, rules="delta", parts="bias", only_named=True)

@@ -106,6 +106,15 @@ def _block(*arguments: Any) -> Sequence[np.ndarray]:
     )
 
 
+def _past_half_turn(step_size: float) -> float:
+    """In these coordinates a path turns back after π. A tree that ends just short of that doubles
+    to a whole orbit, where no turn shows, and goes round again and again."""
+    for size in 1.04 * np.pi / (2.0 ** np.arange(4, _DEEPEST) - 1):
+        if 0.9 * size < step_size < size:
+            return float(size)
+    return step_size
+
+
 @dataclasses.dataclass
 class Sampler:
     """Chains that can be warmed up again, and continued."""
@@ -140,6 +149,7 @@ class Sampler:
                 )
             if index < len(_WINDOWS) - 1:
                 self.retune(Draws(*(x[:, x.shape[1] // 3 :] for x in draws)))
+        self._step_size = _past_half_turn(self._step_size)
 
     def draw(self, count: int) -> Draws:
         return self._run(count, _DEEPEST, None)
