@@ -39,6 +39,7 @@ nav:
       - Conditions, groups and ties: conditions.md
       - Comparison, recovery and power: analyses.md
       - Predictive checks: checks.md
+      - Ceilings and model search: discovery.md
       - Hierarchical fits: bayes.md
       - Sweeps: sweeps.md
       - Regressors and patterns: neural.md
