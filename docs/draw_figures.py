@@ -10,17 +10,26 @@ import rlmaps as rl
 from rlmaps.results.figures import render
 
 FOLDER = Path(__file__).parent / "figures"
-MICE = FOLDER.parent.parent / "examples/simulated_mice.csv"
 
 
-def keep(result: rl.Result, **names: str) -> None:
+def keep(result: rl.Result | rl.Fit, **names: str) -> None:
     for file, name in names.items():
         (FOLDER / f"{file}.png").write_bytes(render(result.figures[name], "png", dpi=110))
 
 
 def main() -> None:
     keep(rl.recover("delta", "reversal", datasets=1000), recovery="recovery")
-    keep(rl.check(["delta", "wsls"], MICE, simulate_in="reversal"), checks="checks")
+    model, rates = "delta(learning_rate ~ laser)", {"laser_off": 0.5, "laser_on": 0.2}
+    mice = rl.simulate(
+        model,
+        "reversal",
+        subjects=12,
+        trials=400,
+        settings={"condition": "laser"},
+        fix={f"learning_rate_{level}": rate for level, rate in rates.items()},
+        bounds={"inverse_temperature": (3, 6)},
+    )
+    keep(rl.fit(model, mice), laser="estimates")
     ballard = rl.reproduce("ballard2019", data=Path(os.environ["RLMAPS_DATA"]) / "ballard2019")
     keep(ballard, ballard_ranking="model_ranking")
     keep(

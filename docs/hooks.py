@@ -17,4 +17,5 @@ def on_files(files: Files, config: Any) -> Files:
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
+    markdown = markdown.replace("```output", "```text")
     return markdown.replace("](docs/", "](").replace("](../", "](")

@@ -39,8 +39,10 @@ from .errors import ModelError as ModelError
 from .errors import RlmapsError as RlmapsError
 from .inference.fit import Fit as Fit
 from .inference.fit import fit as fit
+from .inference.nuts.overview import overview as overview
 from .inference.nuts.pieces import likelihood as likelihood
 from .inference.nuts.sample import sample as sample
+from .inference.nuts.summary import draws as draws
 from .inference.nuts.summary import effects as effects
 from .inference.nuts.summary import summarise as summarise
 from .inference.optimise.fisher import fisher_scoring as fisher_scoring

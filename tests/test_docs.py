@@ -1,8 +1,9 @@
 """Every example, and every `sh` and `python` block of the manual, runs as written."""
 
+import os
 import re
 import runpy
-import shlex
+import subprocess
 import sys
 
 import pandas as pd
@@ -10,6 +11,7 @@ import pytest
 
 import rlmaps as rl
 from benchmarks import gpu
+from docs.blocks import blocks, printed
 from rlmaps.cli.commands import COMMANDS
 from tests.paths import ROOT
 
@@ -17,32 +19,43 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 PUBLISHED = ("trepka2021", "ballard2019", "zorowitz2023", "turi2017", "collins2018")
 
 
-def blocks(page):
-    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+NUMBER = re.compile(r"-?\d+\.\d*")
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda page: page.name)
-@pytest.mark.slow
-def test_the_code_on_a_page_runs(page, command, tmp_path, request):
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "sh", "python")], ids=lambda page: page.name
+)
+@pytest.mark.slow
+def test_the_code_on_a_page_runs_and_prints_what_is_shown(page, folder, request):
     if page.name in ("validation.md", "ballard2019.md"):
         for name in PUBLISHED:
-            (tmp_path / name).symlink_to(request.getfixturevalue("real_data") / name)
-    namespace = {"__name__": "__main__"}
-    for language, code in blocks(page):
-        if language == "python":
-            exec(code, namespace)
-            continue
-        for line in code.replace("\\\n", " ").splitlines():
-            program, *words = shlex.split(line, comments=True)
-            # .ci/run itself runs the README's two.
-            assert program == "rlmaps" or words[0] in ("demo", "test")
-            if program == "rlmaps":
-                # Sampling real designs to convergence takes minutes, so only its start is run.
-                is_cut = page.name == "validation.md" and words[0] == "sample"
-                short = ["--draws", "20", "--warmup", "20", "--retries", "0"] * is_cut
-                status, _, messages = command(*words, *short)
-                assert status == 3 * is_cut, f"{line}\n{messages}"
+            (folder / name).symlink_to(request.getfixturevalue("real_data") / name)
+    for block, text in printed(page):
+        if (shown := block[3]) is not None:
+            assert NUMBER.sub("#", text).split() == NUMBER.sub("#", shown).split()
+            # Another processor may round the last digit the other way.
+            for ours, theirs in zip(NUMBER.findall(text), NUMBER.findall(shown), strict=True):
+                digit = 10.0 ** -len(theirs.partition(".")[2])
+                assert float(ours) == pytest.approx(float(theirs), rel=0.01, abs=1.1 * digit), text
+
+
+@pytest.mark.slow
+def test_the_page_for_r_runs_in_r(folder):
+    program = os.environ.get("RLMAPS_RSCRIPT") or pytest.skip(
+        "set RLMAPS_RSCRIPT (CONTRIBUTING.md)"
+    )
+    (folder / "page.R").write_text("\n".join(x[2] for x in blocks(ROOT / "docs/r.md", "r")))
+    environment = os.environ | {"RETICULATE_PYTHON": sys.executable}
+    run = subprocess.run([program, "page.R"], env=environment, capture_output=True, text=True)
+    assert not run.returncode, run.stderr
+    assert "elpd_loo" in run.stdout and (folder / "fits_estimates.pdf").exists()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

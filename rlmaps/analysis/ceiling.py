@@ -67,16 +67,16 @@ def with_ceiling(
     tables = result.tables | {"comparison": table, "histories": _disagreements(histories)}
     if not settings["hold_out"] and not settings["cross_validate"]:
         words += " For that, a quarter of each subject's trials was held out."
-    draw = functools.partial(_figures, table, tables["histories"])
+    draw = functools.partial(_figures, result.draw, table, tables["histories"])
     return dataclasses.replace(
         result, tables=tables, text=f"{result.text}\n{words}".strip(), draw=draw
     )
 
 
-def _figures(table: pd.DataFrame, histories: pd.DataFrame) -> dict[str, Any]:
+def _figures(others: Any, table: pd.DataFrame, histories: pd.DataFrame) -> dict[str, Any]:
     from rlmaps.plots.prediction import ceiling_figure
 
-    return {"ceiling": ceiling_figure(table, histories)}
+    return others() | {"ceiling": ceiling_figure(table, histories)}
 
 
 def _folds(problem: Problem, settings: dict[str, Any]) -> list[np.ndarray]:

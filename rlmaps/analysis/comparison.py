@@ -1,6 +1,7 @@
 """Which of several models explains the subjects best."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any, Unpack
@@ -12,7 +13,7 @@ from rlmaps.analysis.ceiling import refuse_for_ceiling, with_ceiling
 from rlmaps.analysis.crossvalidation import USUAL, steps_held_out, without
 from rlmaps.analysis.predictive_density import compare_posteriors
 from rlmaps.analysis.scores import Scores, followed, is_fit, shared_subjects
-from rlmaps.analysis.verdicts import EVIDENCE, judged, with_likelihood
+from rlmaps.analysis.verdicts import EVIDENCE, figures_of, judged, with_likelihood
 from rlmaps.builtin.models.network import Network
 from rlmaps.data.options import Names, as_tuple
 from rlmaps.errors import RlmapsError, listing, unknown
@@ -219,7 +220,8 @@ def compare_fits(
     options = origin | settings | {"evidence": evidence, "model": names, "left_out": left_out}
     tables = {"comparison": table, "subjects": with_likelihood(each_subject)}
     text += f" Held out: {USUAL}." * (settings["hold_out"] == USUAL)
-    result = Result(tables, record_of("compare", options), text)
+    draw = functools.partial(figures_of, table, each_subject, EVIDENCE[evidence].column)
+    result = Result(tables, record_of("compare", options), text, draw)
     if settings.get("ceiling"):
         return with_ceiling(result, wholes, settings, [x.fitting for x in fits], populations)
     return result

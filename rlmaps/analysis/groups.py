@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import re
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ from rlmaps.inference.fit import Fit
 from rlmaps.inference.methods import can_pool
 from rlmaps.inference.restoring import problem_behind
 from rlmaps.inference.reuse import Parameters, record_behind
+from rlmaps.inference.table import for_each_subject, rows_of
 from rlmaps.problem.definition import Problem
 from rlmaps.results.output import paths_among, record_of
 from rlmaps.results.result import Result
@@ -100,7 +102,23 @@ def groups(
     tell([text], quiet and result["p"].notna().any())
     options = {"factor": factor, "adjust": adjust, "test": test, "level": level}
     paths = paths_among(fits=fits, data=data, covariates=covariates)
-    return Result({"groups": result}, record_of("groups", paths | options), text)
+    dots = question.dots(result, others + ([problem.dataset.table] if problem else []))
+    draw = functools.partial(_figures, result, dots, level)
+    return Result({"groups": result}, record_of("groups", paths | options), text, draw)
+
+
+def _figures(rows: pd.DataFrame, dots: dict[str, pd.DataFrame], level: float) -> dict[str, Any]:
+    from rlmaps.plots.estimates import estimates_figure, forest_figure
+
+    kind = "slope" if "slope" in rows else "difference"
+    pairs = (
+        rows["score"]
+        if kind == "slope"
+        else rows["second"].astype(str) + " − " + rows["first"].astype(str)
+    )
+    shown = rows.assign(label=pairs, value=rows[kind])
+    figures = {"tests": forest_figure(shown, f"{kind}, with its {100 * level:g}% interval")}
+    return ({"estimates": estimates_figure(dots)} if dots else {}) | figures
 
 
 def _problem_of(fits: Parameters, table: Table, data: Data | None) -> Problem | None:
@@ -157,6 +175,25 @@ class _Question:
             rows,
             f"{self._meaning(score)}, in the typical subject of a population fitted to all.",
         )
+
+    def dots(self, tests: pd.DataFrame, others: Sequence[Table]) -> dict[str, pd.DataFrame]:
+        """Each subject's estimates at each level; none if the factor changes within a fit."""
+        try:
+            levels: Any = look_up(self.fits, self.keys, self.factor, others)
+        except DataError:
+            return {}
+        ranks = {x: i for i, x in enumerate(sorted(set(levels), key=natural_key))}
+        order = np.argsort([ranks[x] for x in levels], kind="stable")
+        levels = as_numbers(levels).astype(float) if "score" in tests else levels  # type: ignore[union-attr]
+        table = pd.DataFrame({"subject": text_of(self.fits, self.keys[0])})
+        table["flags"] = self.fits.frame["flags"].to_numpy() if "flags" in self.fits.frame else ""
+        found = {}
+        for name in (x for x in tests["parameter"].unique() if x in self.fits.frame):
+            rows = rows_of(table.assign(**{name: self.fits.numbers(name)}), name).assign(
+                level=levels
+            )
+            found[name] = for_each_subject(rows.iloc[order], "level").rename_axis(self.factor)
+        return found
 
     def _of_listed_units(self, problem: Problem) -> Problem:
         """A row that was taken out of the fits stays out."""

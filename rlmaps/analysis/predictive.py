@@ -214,6 +214,6 @@ def _verdict(overall: Any, rows: pd.DataFrame) -> str:
     level = f"{worst['level']:g}" if isinstance(worst["level"], float) else worst["level"]
     place = f" at {level}" if level != "" else ""
     return (
-        f"{text}, farthest {worst['statistic']}{place} ({worst['simulated']:.2f} against "
-        f"{worst['data']:.2f} in the data)."
+        f"{text}, farthest {worst['statistic']}{place} ({worst['simulated']:.3f} against "
+        f"{worst['data']:.3f} in the data)."
     )

@@ -1,6 +1,7 @@
 """Comparing posteriors by how well they predict what was left out."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from scipy import special
 from rlmaps.analysis import candidates
 from rlmaps.analysis.crossvalidation import held_out_folds
 from rlmaps.analysis.selection import totals_by_model
-from rlmaps.analysis.verdicts import CLEAR
+from rlmaps.analysis.verdicts import CLEAR, figures_of
 from rlmaps.engine.batches import loglik_by_name
 from rlmaps.errors import DataError, RlmapsError, listing
 from rlmaps.inference.nuts.diagnostics import leave_one_out
@@ -97,6 +98,7 @@ def compare_posteriors(
         {"comparison": table, "subjects": subjects},
         record_of("compare", options),
         _verdict(table, over),
+        functools.partial(figures_of, table, subjects, "elpd"),
     )
 
 

@@ -1,6 +1,6 @@
 """Whether the evidence names a winner."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -53,6 +53,15 @@ def judged(subjects: pd.DataFrame, evidence: str) -> tuple[pd.DataFrame, str]:
     if not leads:
         return table, f"{best} predicts held-out trials with {table['cv_likelihood'][0]:.4f} each."
     return table, _in_words(table.set_index("model"), best, leads, doubts, words)
+
+
+def figures_of(table: pd.DataFrame, subjects: pd.DataFrame, column: str) -> dict[str, Any]:
+    """Of the evidence in that column, if there are rivals."""
+    if len(table) < 2:
+        return {}
+    from rlmaps.plots.comparison import comparison_figure
+
+    return {"comparison": comparison_figure(table, subjects, column)}
 
 
 def with_likelihood(table: pd.DataFrame) -> pd.DataFrame:

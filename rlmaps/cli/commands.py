@@ -40,6 +40,7 @@ _FOR_SCHEDULES = tuple(
         "deadline",
     )
 )
+_FOR_PAPER = o.FIGURES, o.TABLES
 _FITTING = (*o.FITTING, *o.CONSTRAINTS, *o.RUNNING)
 _FITTING_DATA = (*_FITTING, *o.READING)
 
@@ -47,7 +48,7 @@ COMMANDS = {
     "fit": Command(
         "find each subject's best parameters",
         ("MODEL", "DATA"),
-        (o.OUT, o.EFFECTS, o.POPULATION, *_FITTING_DATA),
+        (o.OUT, o.ASKED_FIGURES, o.TABLES, o.EFFECTS, o.POPULATION, *_FITTING_DATA),
     ),
     "simulate": Command(
         "simulate subjects in a task",
@@ -76,25 +77,33 @@ COMMANDS = {
     "sample": Command(
         "sample a hierarchical posterior",
         ("MODEL", "DATA"),
-        (o.POSTERIOR, *o.SAMPLING, *o.CONSTRAINTS, *o.RUNNING, *o.READING),
+        (
+            o.POSTERIOR,
+            o.ASKED_FIGURES,
+            o.TABLES,
+            *o.SAMPLING,
+            *o.CONSTRAINTS,
+            *o.RUNNING,
+            *o.READING,
+        ),
     ),
     "compare": Command(
         "find which model explains the data best; or name saved fits or posteriors in place of "
         "DATA and MODEL",
         ("DATA", "MODEL..."),
-        (o.OUT, o.PER_SUBJECT, *o.COMPARING, *_FITTING_DATA),
+        (o.OUT, *_FOR_PAPER, o.PER_SUBJECT, *o.COMPARING, *_FITTING_DATA),
     ),
     "discover": Command(
         "search combinations of learning rules, parts and ties for the one that explains most",
         ("DATA",),
-        (o.FOLDER, o.FIGURES, *o.DISCOVERING, *o.RUNNING, *o.READING),
+        (o.FOLDER, *_FOR_PAPER, *o.DISCOVERING, *o.RUNNING, *o.READING),
     ),
     "recover": Command(
         "see whether known parameters and models come back from a fit",
         ("MODEL...", "SOURCE"),
         (
             o.FOLDER,
-            o.FIGURES,
+            *_FOR_PAPER,
             o.DATASETS,
             o.COHORT,
             o.TRIALS,
@@ -110,7 +119,7 @@ COMMANDS = {
         ("MODEL...", "DATA"),
         (
             o.OUT,
-            o.FIGURES,
+            *_FOR_PAPER,
             o.SIMULATIONS,
             o.STATISTIC,
             o.PARAMETERS,
@@ -121,17 +130,17 @@ COMMANDS = {
     "groups": Command(
         "test fitted parameters against groups, conditions or a score",
         ("FITS", "FACTOR"),
-        (o.OUT, o.FACTOR_DATA, o.COVARIATES, o.ADJUST, o.TEST, *o.INTERVALS),
+        (o.OUT, *_FOR_PAPER, o.FACTOR_DATA, o.COVARIATES, o.ADJUST, o.TEST, *o.INTERVALS),
     ),
     "intervals": Command(
         "give profile-likelihood or bootstrap intervals",
         ("MODEL", "DATA"),
-        (o.OUT, o.KIND, *o.INTERVALS, o.SIMULATIONS, *o.ON_OWN_TRIALS, *_FITTING_DATA),
+        (o.OUT, o.TABLES, o.KIND, *o.INTERVALS, o.SIMULATIONS, *o.ON_OWN_TRIALS, *_FITTING_DATA),
     ),
     "power": Command(
         "find the chance that a study detects an effect",
         ("MODEL", "TASK"),
-        (o.OUT, o.FIGURES, *o.PLANNING, o.TEST, o.SET, o.PARAMETERS, *_FITTING, *_FOR_SCHEDULES),
+        (o.OUT, *_FOR_PAPER, *o.PLANNING, o.TEST, o.SET, o.PARAMETERS, *_FITTING, *_FOR_SCHEDULES),
     ),
     "report": Command(
         "write fits, comparison, recovery and checks as one HTML file",
@@ -154,12 +163,12 @@ COMMANDS = {
     "similarity": Command(
         "regress the similarity of trials' activity patterns on their stimuli and latents",
         ("TRIALS", "PATTERNS"),
-        (o.FOLDER, o.FIGURES, *o.SIMILARITY, o.RUNNING[0]),
+        (o.FOLDER, *_FOR_PAPER, *o.SIMILARITY, o.RUNNING[0]),
     ),
     "reproduce": Command(
         "redo a paper's analyses",
         ("PAPER",),
-        (o.FOLDER, o.FIGURES, o.PAPER_DATA, o.RUNNING[0], *o.RUNNING[2:]),
+        (o.FOLDER, *_FOR_PAPER, o.PAPER_DATA, o.RUNNING[0], *o.RUNNING[2:]),
     ),
     "models": Command("list the models, or describe one", ("MODEL",)),
     "tasks": Command("list the tasks, or describe one", ("TASK",)),

@@ -20,7 +20,8 @@ _SIDE_TABLES = {"per_subject": "subjects"} | {x: x for x in ("effects", "populat
 class Destinations:
     out: Path | None
     is_folder: bool
-    figures: str
+    figures: str | None
+    tables: str | None
     sides: dict[str, Path]
 
     @classmethod
@@ -40,19 +41,26 @@ class Destinations:
         sides = {
             table: Path(keywords.pop(key)) for key, table in _SIDE_TABLES.items() if key in keywords
         }
-        figures = keywords.pop("figures", "svg") if options.FIGURES in command.options else "svg"
+        figures = (
+            None if options.LINKED_FIGURES in command.options else keywords.pop("figures", None)
+        )
+        tables = keywords.pop("tables", None)
+        if out is None and (tables or (figures and options.ASKED_FIGURES in command.options)):
+            raise RlmapsError("--figures and --tables write beside --out. Name that file.")
         is_folder = options.FOLDER in command.options
-        return cls(None if out is None else Path(out), is_folder, figures, sides)
+        return cls(None if out is None else Path(out), is_folder, figures, tables, sides)
 
     def check(self, sources: list[Any]) -> None:
         from rlmaps.problem import catalogue
         from rlmaps.results import output
+        from rlmaps.results.paper_tables import check_table_format
         from rlmaps.results.result import check_figure_format
         from rlmaps.results.writing import writer_for
 
         names = [x for each in sources for x in (each if isinstance(each, list) else [each]) if x]
         inputs = [catalogue.file_of(str(name)) for name in names]
-        check_figure_format(self.figures)
+        check_figure_format(self.figures or "svg")
+        check_table_format(self.tables)
         files = [*self.sides.values(), *([self.out] if self.out and not self.is_folder else [])]
         if len({file.resolve() for file in files}) < len(files):
             raise RlmapsError("Two results would go to the same file. Give each its own name.")
@@ -91,9 +99,12 @@ class Destinations:
         elif is_table:
             output.write_table(result, self.out, result.attrs["rlmaps"])
         elif isinstance(result, Result):
-            (result.save_folder if self.is_folder else result.save_file)(self.out, self.figures)
-        else:
+            save = result.save_folder if self.is_folder else result.save_file
+            save(self.out, self.figures or "svg", self.tables)
+        elif hasattr(result, "html"):
             result.save(self.out)
+        else:
+            result.save(self.out, self.figures, self.tables)
         for name, path in self.sides.items():
             table = rlmaps.effects(result) if name == "effects" else result.tables[name]
             output.write_table(table, path, result.record)
@@ -108,6 +119,8 @@ class Destinations:
             output.write_table(
                 rlmaps.effects(posterior), self.sides["effects"], record_in(posterior)
             )
+        if self.out and (self.figures or self.tables):
+            rlmaps.overview(posterior).save_beside(self.out, self.figures, self.tables)
         if "summary" in self.sides:
             output.write_table(summarise(posterior), self.sides["summary"], record_in(posterior))
         elif self.out is None:

@@ -3,6 +3,7 @@
 import argparse
 import functools
 import gc
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -125,6 +126,10 @@ def main(argv: Sequence[str]) -> int:
 def run() -> NoReturn:
     # Importing and tracing create many objects and no garbage; looking for it slows short runs.
     gc.set_threshold(200_000)
+    for stream in (sys.stdout, sys.stderr):
+        # A Windows code page lacks signs such as ∝, and perhaps the user's own labels.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8")
     status = main(sys.argv[1:])
     if status == INTERRUPTED:
         # Python would wait for threads that are still compiling. Every file is whole or absent.

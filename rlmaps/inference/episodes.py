@@ -91,10 +91,11 @@ class Episodes(eqx.Module):
 
     def evaluate(self, values: Float[Array, "free episode"]) -> Evaluation:
         lanes = values, self.first, self.length
+        in_blocks = _in_blocks(self.likelihood, self.places, hardware.current().is_cpu)
         if self.by_length is None:
-            return _in_blocks(self.likelihood, self.places)(self.columns, self.fixed, *lanes)
+            return in_blocks(self.columns, self.fixed, *lanes)
         ordered = (x[..., self.by_length] for x in lanes)
-        found = _in_blocks(self.likelihood, self.places)(self.columns, self.fixed, *ordered)
+        found = in_blocks(self.columns, self.fixed, *ordered)
         return jax.tree.map(
             lambda x: jnp.zeros_like(x).at[..., self.by_length].set(x, unique_indices=True), found
         )
@@ -127,7 +128,7 @@ def _logliks_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 @functools.lru_cache(maxsize=32)
-def _in_blocks(likelihood: Likelihood, places: tuple[int, ...]) -> Any:
+def _in_blocks(likelihood: Likelihood, places: tuple[int, ...], is_cpu: bool) -> Any:
     """Evaluates lanes in blocks that fit the cache. Under `vmap` the batch becomes more lanes."""
 
     def one_block(
@@ -142,7 +143,7 @@ def _in_blocks(likelihood: Likelihood, places: tuple[int, ...]) -> Any:
     @jax.jit
     def evaluate(columns: Any, fixed: Array, *lanes: Array) -> Evaluation:
         count = lanes[0].shape[-1]
-        blocks = -(-count // _BLOCK) if count > 2 * _BLOCK and hardware.current().is_cpu else 1
+        blocks = -(-count // _BLOCK) if count > 2 * _BLOCK and is_cpu else 1
         size = -(-count // (8 * blocks)) * 8
         padded = [
             jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, blocks * size - count)], "edge")

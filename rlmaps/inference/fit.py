@@ -12,10 +12,8 @@ import optax
 import pandas as pd
 from jaxtyping import Float
 
-from rlmaps.builtin.models.logistic import Logistic
 from rlmaps.core.model import responses_of
 from rlmaps.core.packing import Pickles
-from rlmaps.core.parts import WithParts
 from rlmaps.data.dataset import Data, read
 from rlmaps.data.options import ReadOptions, TableOptions
 from rlmaps.inference.effects import group_effects
@@ -24,12 +22,11 @@ from rlmaps.inference.identity import Record, identity_of
 from rlmaps.inference.methods import POOLING, estimate, ready
 from rlmaps.inference.optimise.starts import default_starts
 from rlmaps.inference.table import announce, table_of
-from rlmaps.parameters.derived import base_of
 from rlmaps.parameters.space import Constraints
 from rlmaps.problem.catalogue import ModelLike
 from rlmaps.problem.definition import Problem
-from rlmaps.results.output import record_of, write_bytes, write_table
-from rlmaps.results.result import as_text
+from rlmaps.results.output import record_of, write_table
+from rlmaps.results.result import Result, as_text
 from rlmaps.runtime.chunks import tell
 from rlmaps.runtime.hardware import Placement, placed
 
@@ -94,13 +91,10 @@ class Fit(Pickles):
 
     @functools.cached_property
     def figures(self) -> dict[str, Any]:
-        model = base_of(self.problem.model)
-        model = model.base if isinstance(model, WithParts) else model
-        if not isinstance(model, Logistic) or not model.lags:
-            return {}
-        from rlmaps.plots.prediction import lags_figure
+        """The `estimates`, any `effects` or `lags`, and the first subject's first `session`."""
+        from rlmaps.inference.pictures import figures_of
 
-        return {"lags": lags_figure(self.table, model.lags)}
+        return figures_of(self)
 
     @functools.cached_property
     def effects(self) -> pd.DataFrame | None:
@@ -132,14 +126,19 @@ class Fit(Pickles):
         trials, responses = self.problem.trials, responses_of(self.problem.model)
         return record_of("fit", self.options, trials, responses, self.identity)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the table in the format of the suffix, its record to `<path>.json`, and any
-        figure beside it."""
-        write_table(self.table, path, self.record, name="fits")
-        for figure in self.figures.values() if Path(path).is_file() else ():
-            from rlmaps.results.figures import render
+    def save(
+        self, path: str | os.PathLike[str], figures: str | None = None, tables: str | None = None
+    ) -> None:
+        """Write the table in the format of the suffix, and its record to `<path>.json`.
 
-            write_bytes(render(figure, "svg"), Path(path).with_suffix(".svg"))
+        Args:
+            figures: svg, pdf or png, to write those beside it.
+            tables: tex or docx, to write all tables beside it too, rounded for a paper.
+        """
+        write_table(self.table, path, self.record, name="fits")
+        if figures or tables:
+            shown = Result(self.tables, self.record, draw=lambda: self.figures)
+            shown.save_beside(Path(path), figures, tables)
 
     def __repr__(self) -> str:
         return f"Fit of {self.problem.name}\n{as_text(self.table)}"

@@ -25,6 +25,8 @@ from rlmaps.parameters.space import Pooled, Space
 POOLINGS = ("partial", "none", "complete")
 # The default priors of effects and standard deviations, in a link's widths.
 SPREAD = 0.7
+# That of an effect under empirical Bayes: so wide that it holds only one which the data leave open.
+EFFECT_SD = 3.0
 
 
 @dataclasses.dataclass(frozen=True)

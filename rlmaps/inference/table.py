@@ -1,5 +1,6 @@
 """The table of fits, and what the user is told about it."""
 
+import re
 from typing import Any
 
 import jax
@@ -107,3 +108,21 @@ def announce(table: pd.DataFrame, trials: Trials, quiet: bool) -> None:
     flagged = int((table["flags"] != "").sum()) - len(failed)
     tell([f"Fitted {len(table) - len(failed):,} of {len(table):,}; {flagged:,} with flags."], quiet)
     tell([line for line in lines if not line.endswith(HELD_OUT)])
+
+
+def rows_of(table: pd.DataFrame, name: str) -> pd.DataFrame:
+    """One coefficient's estimates in a table of fits."""
+    flags = (
+        table["flags"].fillna("").astype(str) if "flags" in table else pd.Series("", table.index)
+    )
+    at_bound = flags.str.contains(rf"(?:^| ){re.escape(name)} at (?:lower|upper) bound")
+    ends = {x: table[f"{name}_{x}"] for x in ("low", "high") if f"{name}_{x}" in table}
+    own = {"subject": table.iloc[:, 0], "value": table[name].astype(float)}
+    return pd.DataFrame(own | {"at_bound": at_bound.astype(bool)} | ends)
+
+
+def for_each_subject(rows: pd.DataFrame, *keys: str) -> pd.DataFrame:
+    """The median of a subject's fits, which is at a bound if most of them are."""
+    each = rows.groupby(["subject", *keys], sort=False, observed=True)[["value", "at_bound"]]
+    medians = each.median().reset_index()
+    return medians.assign(at_bound=medians["at_bound"] > 0.5)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from rlmaps.plots.style import colour, panels
+from rlmaps.plots.style import colour, panels, spoken, wrapped
 from rlmaps.results.figures import styled
 
 
@@ -16,7 +16,7 @@ def check_figure(
 ) -> Figure:
     statistics = table.groupby("statistic", sort=False)
     models = list(table["model"].unique())
-    figure, axes = panels(len(statistics) + 1, 3, (2.7, 2.2), title)
+    figure, axes = panels(len(statistics) + 1, 3 if len(statistics) % 3 else 4, (2.7, 2.2), title)
     for ax, (name, rows) in zip(axes, statistics, strict=False):
         real = rows.drop_duplicates("level")
         is_curve = len(real) > 2 and not any(isinstance(level, str) for level in real["level"])
@@ -51,7 +51,7 @@ def check_figure(
         if name == "matching":
             ax.plot([0, 1], [0, 1], ":", color="grey", zorder=0)
         ax.set(xlabel=labels[str(name)][0], ylabel=labels[str(name)][1])
-        ax.set_title(str(name), y=1)
+        ax.set_title(spoken(name), y=1)
     key = axes[-1]
     marks = [
         key.plot([], [], "o-", color=shade)[0]
@@ -59,7 +59,7 @@ def check_figure(
     ]
     key.legend(
         marks,
-        ["data", *models],
+        ["data", *map(wrapped, models)],
         loc="center left",
         title="Models with 95% ranges",
         alignment="left",

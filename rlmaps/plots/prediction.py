@@ -1,20 +1,18 @@
 """Figures of how well models predict, and of the weights of a regression on the past."""
 
-import textwrap
-
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from scipy import special
 
-from rlmaps.plots.style import colour, panels
+from rlmaps.plots.style import colour, panels, wrapped
 from rlmaps.results.figures import styled
 
 
 @styled
 def ceiling_figure(table: pd.DataFrame, histories: pd.DataFrame) -> Figure:
     table = table.sort_values("cv_likelihood", ascending=False)
-    names = [textwrap.fill(x.replace("+", " +"), 24).replace(" +", "+") for x in table["model"]]
+    names = list(map(wrapped, table["model"]))
     margin = 0.3 + 0.065 * min(max(10, *map(len, names)), 24)
     lines = 1 + max(x.count("\n") for x in names)
     size = margin + 2.6, 1.1 + max((0.15 + 0.14 * lines) * len(table), 0.2 * len(histories))

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from rlmaps.parameters.tables import TRUE
-from rlmaps.plots.style import heatmap, panels
+from rlmaps.plots.style import heatmap, panels, spoken, wrapped
 from rlmaps.results.figures import styled
 
 _MOST_POINTS = 400
@@ -51,7 +51,7 @@ def _scatter(summary: pd.DataFrame, estimates: pd.DataFrame, title: str) -> Figu
             if np.isnan(row.rank_correlation)
             else f"\nrank correlation {row.rank_correlation:.2f}"
         )
-        ax.set_title(row.parameter + ranked, y=1)
+        ax.set_title(spoken(row.parameter) + ranked, y=1)
     return figure
 
 
@@ -62,13 +62,15 @@ def _tradeoffs(table: pd.DataFrame, label: str) -> Figure:
     for ax, (model, rows) in zip(axes, models, strict=True):
         matrix = rows.pivot(index="other", columns="parameter", values="correlation")
         matrix = matrix.loc[rows["other"].unique(), rows["parameter"].unique()]
-        heatmap(ax, matrix.to_numpy(), matrix.index, matrix.columns, signed=True)
+        heatmap(
+            ax, matrix.to_numpy(), matrix.index.map(spoken), matrix.columns.map(spoken), signed=True
+        )
         ax.set_title(str(model), y=1)
     return figure
 
 
 def _confusion(confusion: pd.DataFrame, inverse: pd.DataFrame) -> Figure:
-    margin = 0.45 + 0.065 * max(map(len, confusion.columns[1:]))
+    margin = 0.45 + 0.065 * min(max(map(len, confusion.columns[1:])), 24)
     side = max(1.6, 0.4 * len(confusion))
     figure, axes = panels(
         2,
@@ -80,7 +82,11 @@ def _confusion(confusion: pd.DataFrame, inverse: pd.DataFrame) -> Figure:
     words = ("simulated", "best fit"), ("best fit", "simulated")
     for ax, table, (row, column) in zip(axes, (confusion, inverse), words, strict=True):
         heatmap(
-            ax, table.iloc[:, 1:].to_numpy(float), table.iloc[:, 0], table.columns[1:], signed=False
+            ax,
+            table.iloc[:, 1:].to_numpy(float),
+            table.iloc[:, 0].map(wrapped),
+            table.columns[1:].map(wrapped),
+            signed=False,
         )
         ax.set(xlabel=column, ylabel=row)
         ax.set_title(f"P({column} | {row})", y=1)

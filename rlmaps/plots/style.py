@@ -1,5 +1,6 @@
 """The pieces that figures are made of."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,21 @@ class _Shown(Figure):
 
 def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
+
+
+def spoken(name: Any, width: int = 40) -> str:
+    """A parameter's name as words, on lines of at most that width."""
+    words = str(name).removesuffix("_sd") + " SD" * str(name).endswith("_sd")
+    return textwrap.fill(words.replace("_", " "), width)
+
+
+def wrapped(model: Any, width: int = 24) -> str:
+    """A model's name, broken before its parts."""
+    return (
+        textwrap.fill(str(model).replace("+", " +").replace("(", " ("), width)
+        .replace(" +", "+")
+        .replace(" (", "(")
+    )
 
 
 def panels(

@@ -43,7 +43,7 @@ def models(model: ModelLike | None = None) -> Text:
             "Your own model is my_file.py:MyModel. `rlmaps models NAME` describes one.",
         )
     if isinstance(model, str) and model in PARTS.keys() - MODELS.keys():
-        return _page(model, *_docs(PARTS[model][0]), _parameters(PARTS[model][0]))
+        return _page(model, *docs_of(PARTS[model][0]), _parameters(PARTS[model][0]))
     found = find_model(model)
     columns = [
         "subject",
@@ -62,7 +62,7 @@ def models(model: ModelLike | None = None) -> Text:
     sessions = "carries across" if carries else "starts afresh in each of the"
     return _page(
         name_of(model),
-        *_docs(found),
+        *docs_of(found),
         _parameters(found),
         "Settings\n" + _aligned([[x] for x in items])
         if (items := settings_of(found).items())
@@ -98,7 +98,7 @@ def tasks(task: TaskLike | None = None) -> Text:
     settings = "" if isinstance(found, Schedule) else _settings(found)
     return _page(
         name_of(task),
-        *_docs(found),
+        *docs_of(found),
         "Settings, changed with --set NAME=VALUE\n" + settings if settings else "",
         f"It has {found.default_trials():,} trials unless --trials says otherwise.",
     )
@@ -111,11 +111,11 @@ def _settings(task: Task) -> str:
     )
 
 
-def _docs(node: Any) -> Iterator[str]:
+def docs_of(node: Any) -> Iterator[str]:
     """The docstrings of a module's classes and of the modules in it: they hold the equations."""
     if isinstance(node, tuple):
         for child in node:
-            yield from _docs(child)
+            yield from docs_of(child)
     elif isinstance(node, eqx.Module):
         for kind in reversed(type(node).__mro__):
             generic = kind.__module__.startswith(
@@ -134,7 +134,7 @@ def _docs(node: Any) -> Iterator[str]:
         if isinstance(node, Port):
             yield node.definition
         for field in dataclasses.fields(node):
-            yield from _docs(getattr(node, field.name))
+            yield from docs_of(getattr(node, field.name))
 
 
 def _parameters(model: Any) -> str:

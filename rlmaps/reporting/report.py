@@ -15,7 +15,6 @@ from rlmaps.analysis.comparison import compare_fits, comparison_settings, for_fi
 from rlmaps.analysis.predictive import run_checks
 from rlmaps.analysis.predictive_density import compare_posteriors
 from rlmaps.analysis.recovery import from_fits, run_recovery
-from rlmaps.analysis.verdicts import EVIDENCE
 from rlmaps.builtin.models.network import Network
 from rlmaps.core.packing import Pickles
 from rlmaps.data.dataset import Data, read
@@ -24,15 +23,15 @@ from rlmaps.errors import DataError, RlmapsError
 from rlmaps.inference.estimates import Estimates, Method
 from rlmaps.inference.fit import Fit, FitOptions, split_options
 from rlmaps.inference.identity import identity_of
-from rlmaps.inference.methods import METHODS, POOLING
 from rlmaps.inference.nuts.cohorts import estimates_of
+from rlmaps.inference.nuts.overview import overview
 from rlmaps.inference.nuts.posterior import Effort, Posterior
+from rlmaps.inference.pictures import figures_of
 from rlmaps.inference.restoring import restore
-from rlmaps.plots.fits import comparison_figure, parameter_figure
-from rlmaps.problem import describe
 from rlmaps.problem.catalogue import ModelLike, TaskLike
 from rlmaps.problem.definition import Problem
-from rlmaps.reporting.markup import Html, figure, join, page, table, tag
+from rlmaps.reporting.markup import page
+from rlmaps.reporting.methods import Methods
 from rlmaps.reporting.subjects import subject_pages
 from rlmaps.results.output import check_destination, inputs_in, record_of, write_bytes
 from rlmaps.results.result import Result, check_figure_format
@@ -40,12 +39,6 @@ from rlmaps.results.trees import is_posterior, load_tree, record_in
 from rlmaps.runtime.chunks import at_least, tell
 from rlmaps.runtime.hardware import placed
 from rlmaps.simulation.experiments import ESTIMATED, experiment_for, is_estimated
-
-_CEILING = (
-    "Left: 0 is chance, and 1 a recurrent network that starts from the best model; with 95% "
-    "intervals. Right: the last three trials after which those two disagree most. A is the last "
-    "choice and B another, and + is a reward."
-)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -123,7 +116,7 @@ def report(
     check_figure_format(figures)
     at_least(2, datasets, "datasets")
     at_least(2, simulations, "simulations")
-    given = candidates.flattened(models)
+    given, trees = candidates.flattened(models), []
     if posteriors := [each for each in given if is_posterior(each)]:
         if len(posteriors) < len(given) or any(constraints.values()) or hold_out or ceiling:
             raise RlmapsError("Name models or else posteriors, which bring their own parameters.")
@@ -182,27 +175,23 @@ def report(
     record = record_of(
         "report", origin | {"datasets": datasets, "simulations": simulations}, problems[0].trials
     )
-    sections = {
-        "Data": tag("pre", "\n".join(candidates.richest(problems).trials.understood)),
-        "Comparison": comparison and _comparison(comparison, figures),
-        "Fits": join(_fit(fit, figures) for fit in fits),
-        "Predictive checks": _checks(checks, figures),
-        "Recovery": _recovery(recovery, figures) if recovery else tag("p", obstacle),
-        "Subjects": subject_pages(fits),
-        "Methods": _methods(fits, comparison, record),
-    }
-    sections = {title: content for title, content in sections.items() if content}
     path = problems[0].dataset.path
-    title = f"{', '.join(p.name for p in problems)} on {path.name if path else 'a table'}"
+    sampled = dict(zip((x.name for x in problems), trees, strict=False))
     html = page(
-        title,
-        tag("h1", title),
-        tag("nav", *(tag("a", name, href=f"#{name.split()[0]}") for name in sections)),
-        tag("p", comparison.text, class_="lead") if comparison else "",
-        *(
-            tag("section", tag("h2", name), content, id=name.split()[0])
-            for name, content in sections.items()
-        ),
+        title=f"{', '.join(p.name for p in problems)} on {path.name if path else 'a table'}",
+        understood=candidates.richest(problems).trials.understood,
+        comparison=comparison,
+        fits=[_shown(fit, sampled.get(fit.problem.name)) for fit in fits],
+        checks=checks,
+        weighing="Subjects" if "predictions" in checks.tables else "Trials",
+        recovery=recovery,
+        obstacle=obstacle,
+        subjects=subject_pages(fits),
+        methods=Methods(
+            fits, sampled, comparison, recovery, fitting.method, checks, record
+        ).parts(),
+        record=json.dumps(record, indent=2, ensure_ascii=False),
+        kind=figures,
     )
     tell([comparison.text] if comparison else [], fitting.quiet)
     return Report(
@@ -236,123 +225,19 @@ def _from_posteriors(
     return known, fits
 
 
-def _comparison(result: Result, kind: str) -> Html:
-    left_out = result.record["options"]["left_out"].items()
-    compared = result.table.dropna(subset="pep")
-    caption = (
-        "Left: the probability that a model is the most common. Right: a dot for each subject."
-    )
-    return join(
-        [
-            table(result.table.drop(columns=["omnibus_risk", "xp"])),
-            *(
-                tag("p", f"Left out of every model ({why}): {', '.join(names)}.")
-                for why, names in left_out
-            ),
-            figure(
-                comparison_figure(compared, result.tables["subjects"]),
-                "comparison",
-                caption,
-                kind,
-            ),
-            *(figure(x, name, _CEILING, kind) for name, x in result.figures.items()),
-        ]
-    )
-
-
-def _fit(fit: Fit, kind: str) -> Html:
-    name, free, fitted = fit.problem.name, list(fit.problem.space.free), fit.table
+def _shown(fit: Fit, posterior: Any) -> dict[str, Any]:
+    """One model's part of the page."""
+    name, fitted = fit.problem.name, fit.table
+    if posterior is not None:
+        found = overview(posterior)
+        tables = [x for kind, x in found.tables.items() if kind != "subjects"]
+        return {"name": name, "text": found.text, "tables": tables, "figures": found.figures}
+    quartiles = fitted[list(fit.problem.space.free)].quantile([0.5, 0.25, 0.75]).T
+    quartiles.columns = ["median", "lower quartile", "upper quartile"]
     flags = fitted["flags"][fitted["flags"] != ""].str.split("; ").explode().value_counts()
-    pieces: list[Any] = [
-        tag("h3", name),
-        tag(
-            "p",
-            f"Fitted {fitted['loglik'].count():,} of {len(fitted):,}; "
-            f"{(fitted['flags'] != '').sum():,} have flags.",
-        ),
-    ]
-    if free:
-        quartiles = fitted[free].quantile([0.5, 0.25, 0.75]).T
-        quartiles.columns = ["median", "lower quartile", "upper quartile"]
-        pieces.append(table(quartiles.rename_axis("parameter").reset_index()))
-        pieces.append(
-            figure(parameter_figure(fitted, free, ""), "fits", f"Estimates under {name}.", kind)
-        )
-    for name, drawn in fit.figures.items():
-        pieces.append(figure(drawn, name, "Grey: subjects. Their mean has a 95% interval.", kind))
-    if fit.effects is not None:
-        pieces += [
-            tag("p", "Effects in the typical subject, with 95% intervals:"),
-            table(fit.effects),
-        ]
-    if len(flags):
-        pieces.append(table(pd.DataFrame({"flag": flags.index, "fits": flags.to_numpy()})))
-    return join(pieces)
-
-
-def _checks(result: Result, kind: str) -> Html:
-    setting, *verdicts = result.text.splitlines()
-    weighing = "Subjects" if "predictions" in result.tables else "Trials"
-    caption = (
-        "Black is the data. Even the true model leaves one point in twenty outside its band, which "
-        f"each p allows for. {weighing} weigh equally."
-    )
-    return join(
-        [
-            tag("p", setting),
-            tag("ul", *(tag("li", line) for line in verdicts)),
-            figure(result.figures["checks"], "checks", caption, kind),
-        ]
-    )
-
-
-def _recovery(result: Result, kind: str) -> Html:
-    captions = {
-        "tradeoffs": "Parameters whose errors go together can stand in for one another.",
-        "confusion": "The best fit is the model with the lowest BIC on a data set.",
-    }
-    about = (
-        "The true parameters are drawn from the fitted population. Coverage is that of every fit's "
-        "95% interval."
-    )
-    figures = (
-        figure(x, name, captions.get(name, "Fitted against true values."), kind)
-        for name, x in result.figures.items()
-    )
-    return join([tag("p", f"{result.text} {about}"), table(result.table), *figures])
-
-
-def _methods(fits: Sequence[Fit], comparison: Result | None, record: dict[str, Any]) -> Html:
-    options, versions = record["options"], record["versions"]
-    way = METHODS[options["method"]]
-    units = " and ".join(map(str, fits[0].problem.trials.labels.columns))
-    starts = "; ".join(f"{fit.options['starts']} for {fit.problem.name}" for fit in fits)
-    optimiser = "the user's own optimiser" if "optimizer" in options else "bounded Fisher scoring"
-    search = f", using {optimiser} from several screened starts ({starts})"
-    text = (
-        f"Models were fitted to each {units} by {way} with rlmaps {versions['rlmaps']} (JAX "
-        f"{versions['jax']}, Python {versions['python']}; seed "
-        f"{options['seed']}){search * (options['method'] not in POOLING)}."
-    )
-    if comparison is not None:
-        kind = comparison.record["options"].get("evidence")
-        evidence = "held-out log density" if "elpd" in comparison.table else EVIDENCE[kind].words
-        text += f" They were compared by {evidence}, summed over subjects"
-        text += ", with each model's population fitted by empirical Bayes" * (
-            "ibic" in comparison.table
-        )
-        text += (
-            ". The protected exceedance probabilities (Stephan et al. 2009; Rigoux et al. 2014) "
-            "rest on the same."
-        )
-    if any(fit.effects is not None for fit in fits):
-        text += (
-            " Effects were estimated in a hierarchical model that had the formulas' terms on "
-            "every parameter."
-        )
-    pages = (
-        tag("pre", fit.problem.name, "\n", describe.models(fit.problem.model).partition("\n")[2])
-        for fit in fits
-    )
-    settings = tag("pre", json.dumps(record, indent=2, ensure_ascii=False))
-    return join([tag("p", text), *pages, tag("h3", "Settings and versions"), settings])
+    tables = [quartiles.rename_axis("parameter").reset_index(), *list(fit.tables.values())[1:]]
+    tables.append(pd.DataFrame({"flag": flags.index, "fits": flags.to_numpy()}))
+    text = f"Fitted {fitted['loglik'].count():,} of {len(fitted):,}; "
+    text += f"{(fitted['flags'] != '').sum():,} have flags."
+    figures = figures_of(fit, with_session=False)
+    return {"name": name, "text": text, "tables": [x for x in tables if len(x)], "figures": figures}

@@ -1,6 +1,7 @@
 """A page for each subject. Its plot is plain SVG: Matplotlib would take longer than the fits."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,14 +11,16 @@ from rlmaps.core.scans import expected_responses
 from rlmaps.engine.batches import over_steps
 from rlmaps.inference.fit import Fit
 from rlmaps.plots.style import colour
-from rlmaps.reporting.markup import Html, join, tables, tag
+from rlmaps.results.paper_tables import rounded
 
 MOST_PAGES = 300
 _SHOWN_STEPS = 1200
-_WIDTH, _HEIGHT = 900, 130
+# The axes, within the template's picture.
+_LEFT, _RIGHT, _TOP, _BOTTOM = 45, 900, 17, 136
 
 
-def subject_pages(fits: Sequence[Fit]) -> Html:
+def subject_pages(fits: Sequence[Fit]) -> dict[str, Any]:
+    """For the template."""
     trials, model = fits[0].problem.trials, fits[0].problem.model
     subjects, labels = trials.subjects
     units = np.flatnonzero(subjects < MOST_PAGES)
@@ -37,52 +40,50 @@ def subject_pages(fits: Sequence[Fit]) -> Html:
     frame = pd.DataFrame(curves).where(
         np.broadcast_to(shown.mark("scored")[:, None], (shown.starts[-1], len(curves)))
     )
-    own_units = [np.flatnonzero(subjects[units] == i) for i in range(len(labels[:MOST_PAGES]))]
-    of_fits = {fit.problem.name: tables(fit.table.iloc[units, 1:], own_units) for fit in fits}
+    of_fits = {fit.problem.name: rounded(fit.table.iloc[units, 1:]) for fit in fits}
+    cells = {name: (list(x.columns), x.to_numpy()) for name, x in of_fits.items()}
+    rewarded = (shown.columns.get("reward", np.zeros(len(frame))) > 0) & shown.mark("teaches")
     owner, pages = shown.per_step(subjects[units]), []
     for subject, label in enumerate(labels[:MOST_PAGES]):
-        steps = np.flatnonzero(owner == subject)[:_SHOWN_STEPS]
-        plot = _plot(frame.iloc[steps], shown.new_run[steps])
-        estimates = (join([tag("h4", name), each[subject]]) for name, each in of_fits.items())
-        pages.append(tag("details", tag("summary", label), plot, *estimates))
-    what = (
-        f"the share of choices of {trials.design.actions[0]}"
-        if response_of(model) == "choice"
-        else response_of(model)
-    )
-    note = f" Only the first {MOST_PAGES} subjects are shown." * (len(labels) > MOST_PAGES)
-    about = (
-        f"Each plot has a running mean of {what} over at most the first {_SHOWN_STEPS:,} trials, "
-        "beside what each model expects given the subject's real history. Grey lines start "
-        f"sessions.{note}"
-    )
-    return join([tag("p", about), *pages])
+        steps, own = np.flatnonzero(owner == subject)[:_SHOWN_STEPS], subjects[units] == subject
+        plot = _plot(frame.iloc[steps], shown.new_run[steps], rewarded[steps])
+        estimates = {name: [head, *rows[own].tolist()] for name, (head, rows) in cells.items()}
+        pages.append({"label": label, "plot": plot, "estimates": estimates})
+    what = response_of(model)
+    return {
+        "what": f"the share of choices of action {trials.design.actions[0]}"
+        if what == "choice"
+        else what,
+        "steps": _SHOWN_STEPS,
+        "count": len(labels),
+        "names": list(curves),
+        "colours": ["black", *map(colour, range(len(fits)))],
+        "pages": pages,
+    }
 
 
 def _observed(model: Model, responses: np.ndarray) -> np.ndarray:
     return (responses == 0).astype(float) if response_of(model) == "choice" else responses
 
 
-def _plot(curves: pd.DataFrame, new_run: np.ndarray) -> Html:
+def _plot(curves: pd.DataFrame, new_run: np.ndarray, rewarded: np.ndarray) -> dict[str, Any]:
     window = max(len(curves) // 50, 5)
     smooth = curves.rolling(window, center=True, min_periods=1).mean().to_numpy()
     if np.isnan(smooth).all():
-        return Html()
+        return {}
     low, high = np.nanmin(smooth), np.nanmax(smooth)
-    x = np.linspace(40, _WIDTH, len(curves))
-    y = 5 + (_HEIGHT - 10) * (high - smooth) / max(high - low, 1e-9)
-    marks = [tag("path", d=f"M{at:.0f} 0V{_HEIGHT}", stroke="#ccc") for at in x[new_run]]
-    marks += [
-        tag("text", f"{value:.2f}", x=0, y=at, font_size=12)
-        for value, at in ((high, 12), (low, _HEIGHT))
-    ]
-    keys, stride = [], max(window // 6, 1)
-    for i, name in enumerate(curves):
-        shade = colour(i - 1) if i else "black"
-        pairs = zip(x[::stride].tolist(), y[::stride, i].tolist(), strict=True)
-        points = " ".join(f"{a:.0f},{b:.0f}" for a, b in pairs if b == b)
-        marks.append(tag("polyline", points=points, fill="none", stroke=shade, stroke_width=1.3))
-        keys.append(tag("span", f"— {name}  ", style=f"color:{shade}"))
-    return join(
-        [tag("svg", *marks, viewBox=f"0 0 {_WIDTH} {_HEIGHT + 4}", role="img"), tag("div", *keys)]
-    )
+    x = np.linspace(_LEFT, _RIGHT, len(curves)).round(1)
+    y = _TOP + (_BOTTOM - _TOP) * (high - smooth) / max(high - low, 1e-9)
+    stride, lines = max(window // 6, 1), []
+    for heights in y[::stride].T:
+        pairs = zip(x[::stride].tolist(), heights.tolist(), strict=True)
+        lines.append(" ".join(f"{a:.0f},{b:.0f}" for a, b in pairs if b == b))
+    every = next(step for step in (5, 20, 50, 100, 200) if len(curves) <= 8 * step)
+    return {
+        "sessions": "".join(f"M{at} {_TOP}V{_BOTTOM}" for at in x[new_run].tolist()),
+        "rewards": "".join(f"M{at} 2v8" for at in x[rewarded].tolist()),
+        "curves": lines,
+        "trials": [(x[i - 1], i) for i in range(every, len(curves) + 1, every)],
+        "low": f"{low:.2f}",
+        "high": f"{high:.2f}",
+    }

@@ -16,7 +16,12 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.prop_cycle": cycler(color=COLOURS),
-    "legend.frameon": False,
+    # Without a frame, a legend's markers would pass for data.
+    "legend.edgecolor": "0.7",
+    "legend.fancybox": False,
+    "legend.fontsize": 7,
+    "legend.handlelength": 1.4,
+    "legend.borderaxespad": 0.2,
     "lines.linewidth": 1.2,
     "lines.markersize": 3,
     # Users' labels are text, even with dollar signs, and stay editable in the saved file.

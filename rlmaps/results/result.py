@@ -19,6 +19,7 @@ from rlmaps.results.output import (
     write_bytes,
     write_table,
 )
+from rlmaps.results.paper_tables import MOST_ROWS, check_table_format, typeset
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -47,34 +48,58 @@ class Result(Pickles):
     def figures(self) -> dict[str, "Figure"]:
         return self.draw()
 
-    def save(self, path: str | os.PathLike[str], figures: str = "svg") -> None:
+    def save(
+        self, path: str | os.PathLike[str], figures: str = "svg", tables: str | None = None
+    ) -> None:
         """Write all into a folder or, if `path` has a suffix, `table` with the figures beside it.
 
         Args:
             figures: their format: svg, pdf or png.
+            tables: tex or docx, to write the tables in that format too, rounded for a paper.
         """
         path = Path(path)
         if path.is_dir() or not (path.suffix or path.exists()):
-            return self.save_folder(path, figures)
-        self.save_file(path, figures)
+            return self.save_folder(path, figures, tables)
+        self.save_file(path, figures, tables)
 
-    def save_file(self, path: Path, figures: str = "svg") -> None:
-        """A single figure takes the table's name; several add their own to it."""
-        several = len(self.figures) > 1
-        names = {name: f"{path.stem}_{name}" if several else path.stem for name in self.figures}
-        is_stream = path.exists() and not path.is_file()
-        files = {} if is_stream else self._drawn(path.parent, names, figures)
-        self._write({path: self.table}, files)
+    def save_file(self, path: Path, figures: str = "svg", tables: str | None = None) -> None:
+        self._write({path: self.table}, self._beside(path, figures, tables))
 
-    def save_folder(self, folder: Path, figures: str = "svg") -> None:
+    def save_beside(self, path: Path, figures: str | None, tables: str | None) -> None:
+        """Only the figures and the rounded tables, for a result whose own file is written."""
+        self._write({}, self._beside(path, figures, tables))
+
+    def _beside(self, path: Path, figures: str | None, tables: str | None) -> dict[Path, bytes]:
+        """The first table, and a single figure, take the file's name. Others add their own."""
+        if path.exists() and not path.is_file():
+            return {}
+        stems = {x: f"{path.stem}_{x}" if i else path.stem for i, x in enumerate(self.tables)}
+        files = self._typeset(path.parent, stems, tables)
+        if figures:
+            several = len(self.figures) > 1
+            stems = {x: f"{path.stem}_{x}" if several else path.stem for x in self.figures}
+            files |= self._drawn(path.parent, stems, figures)
+        return files
+
+    def save_folder(self, folder: Path, figures: str = "svg", tables: str | None = None) -> None:
         make_folder(folder)
         files = self._drawn(folder, {name: name for name in self.figures}, figures)
+        files |= self._typeset(folder, {name: name for name in self.tables}, tables)
         for name, content in self.files.items():
             make_folder((folder / name).parent)
             files[folder / name] = content
         if self.text:
             files[folder / "summary.txt"] = (self.text + "\n").encode()
         self._write({folder / f"{name}.csv": table for name, table in self.tables.items()}, files)
+
+    def _typeset(self, folder: Path, names: dict[str, str], kind: str | None) -> dict[Path, bytes]:
+        """No paper has a table of thousands of rows, so those are left out."""
+        check_table_format(kind)
+        return {
+            folder / f"{stem}.{kind}": typeset(self.tables[name], kind)
+            for name, stem in names.items()
+            if kind and 0 < len(self.tables[name]) <= MOST_ROWS
+        }
 
     def _drawn(self, folder: Path, names: dict[str, str], kind: str) -> dict[Path, bytes]:
         check_figure_format(kind)

@@ -27,8 +27,8 @@ def test_it_is_a_logistic_regression_on_lags_and_columns(table, tmp_path):
     theirs, ours = sm.Logit(table["choice"], design).fit(disp=0), fit.table.iloc[0]
     np.testing.assert_allclose(ours[design.columns].astype(float), theirs.params, atol=1e-4)
     np.testing.assert_allclose(ours[design.columns + "_se"].astype(float), theirs.bse, rtol=1e-3)
-    fit.save(tmp_path / "fits.csv")
-    assert "trials back" in (tmp_path / "fits.svg").read_text()
+    fit.save(tmp_path / "fits.csv", figures="svg")
+    assert "trials back" in (tmp_path / "fits_lags.svg").read_text()
 
 
 def test_with_three_actions_it_is_multinomial_and_needs_no_rewards(table):

@@ -14,9 +14,9 @@ from rlmaps.data.trials import Trials, Units
 from rlmaps.errors import DataError, listing
 from rlmaps.inference.bayes_factors import bayes_factors, freedom
 from rlmaps.inference.empirical.mixed import Solved, Spreads, power
-from rlmaps.inference.empirical.rounds import EFFECT_SD, Rounds
+from rlmaps.inference.empirical.rounds import Rounds
 from rlmaps.inference.estimates import Estimates, Method
-from rlmaps.inference.population import Population, Structure
+from rlmaps.inference.population import EFFECT_SD, Population, Structure
 from rlmaps.parameters.space import PerUnit, Space
 
 # With fewer subjects, leaving one out says too little, and errors come from the model.

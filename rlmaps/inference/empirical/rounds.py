@@ -21,14 +21,12 @@ from rlmaps.inference.empirical.likelihoods import Likelihoods, Points
 from rlmaps.inference.empirical.mixed import Mixed, Normal, Sites, Solved, power
 from rlmaps.inference.empirical.modes import Modes, first_modes, modes_from, with_peers
 from rlmaps.inference.estimates import Method
-from rlmaps.inference.population import Population
+from rlmaps.inference.population import EFFECT_SD, Population
 from rlmaps.parameters.parameter_map import fingerprint
 from rlmaps.parameters.priors import log_density
 from rlmaps.runtime import hardware
 from rlmaps.runtime.chunks import at_least, thread_count
 
-# So wide that it holds only an effect which the data leave open. In a link's widths.
-EFFECT_SD = 3.0
 # In standard errors, for a unit's next step and for the population's last.
 _UNIT_SETTLED, _SETTLED = 0.1, 0.03
 # The log density by which another mode must win, for a unit to move there.

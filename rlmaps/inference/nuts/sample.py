@@ -17,6 +17,7 @@ from rlmaps.data.frames import one_column_each
 from rlmaps.data.options import ReadOptions, as_tuple
 from rlmaps.engine.batches import loglik_by_name
 from rlmaps.errors import DataError, listing, unknown
+from rlmaps.inference import priors_used
 from rlmaps.inference.effects import adjusted
 from rlmaps.inference.identity import identity_of
 from rlmaps.inference.nuts.posterior import Effort, Posterior, Sampled, sample_population
@@ -159,6 +160,7 @@ def tree_of(
     record = record_of("sample", options, problem.trials, responses, identity) | {
         "units": population.trials.labels.astype(object).to_dict("list"),
         "free": problem.space.free,
+        "priors": priors_used.of_population(population, True),
         "fixed": {
             name: problem.space.fixed[name]
             for name in problem.space.reported

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from rlmaps.papers.ballard.events import PREDICT_TARGET
 from rlmaps.plots.style import colour, panels
@@ -26,7 +27,13 @@ def _by_stimulus(ax: Axes, cells: pd.DataFrame, label: str) -> None:
             color=colour(stimulus not in PREDICT_TARGET),
         )
     ax.set_xticks(range(4), _ORDER)
-    ax.set(ylabel=label, xlim=(-0.5, 3.5), xlabel="blue: predicts the target")
+    ax.set(ylabel=label, xlim=(-0.5, 3.5), xlabel="stimulus")
+
+
+def _with_key(figure: Figure) -> Figure:
+    keys = [Line2D([], [], marker="o", linestyle="", color=colour(i)) for i in range(2)]
+    figure.legend(keys, ["predicts the target", "does not"], ncols=2, loc="upper right")
+    return figure
 
 
 @styled
@@ -39,7 +46,7 @@ def behaviour(trials: pd.DataFrame, pressed: pd.DataFrame, label: str) -> Figure
     )
     course.errorbar(bins.columns, bins.mean(), bins.sub(bins.mean(axis=1), axis=0).sem(), fmt="o-")
     course.set(xlabel="trial in the run", ylabel="reaction time to A+B and C (ms)")
-    return figure
+    return _with_key(figure)
 
 
 @styled
@@ -52,7 +59,7 @@ def values(times: pd.DataFrame, by_model: Mapping[str, pd.DataFrame], label: str
     for ax, (model, cells) in zip(others, by_model.items(), strict=True):
         _by_stimulus(ax, cells, "mean standardised value")
         ax.set_title(model)
-    return figure
+    return _with_key(figure)
 
 
 @styled
@@ -62,7 +69,7 @@ def ranking(by_reading: Mapping[str, pd.Series], label: str) -> Figure:
     )
     for ax, (reading, pep) in zip(axes, by_reading.items(), strict=True):
         ax.barh(list(pep.index)[::-1], pep.to_numpy()[::-1])
-        ax.set(title=reading, xlim=(0, 1), xlabel="pEP")
+        ax.set(title=reading, xlim=(0, 1), xlabel="probability")
     return figure
 
 
@@ -72,5 +79,5 @@ def spread(spreads: pd.Series, correlations: pd.Series, label: str) -> Figure:
     first.hist(spreads, 10, range=(0, 1))
     first.set(xlabel="spread", ylabel="subjects")
     second.hist(correlations, 16, range=(-1, 1))
-    second.set(xlabel="correlation of value and rt_z", ylabel="subjects")
+    second.set(xlabel="correlation of value and reaction time", ylabel="subjects")
     return figure

@@ -8,42 +8,47 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rlmaps.papers.costa import modelling
-from rlmaps.plots.style import colour, heatmap, panels
+from rlmaps.plots.style import colour, heatmap, panels, spoken
 from rlmaps.results.figures import styled
 
 _LINES = ("-", "--")
+# The title, the phases, the columns for the x axis and the series, and the labels of both axes.
+_VIEWS = (
+    ("conditioning", ["cond"], "session", "cue", "session", "% of time in the food cup"),
+    ("devaluation", ["dev"], "count", "outcome", "day with this food", "% eaten"),
+    ("probe test", ["probe"], "count", "cue", "trial with this cue", "% of time in the food cup"),
+    ("preference", ["pref1", "pref2"], "when", "outcome", "", "% eaten"),
+)
 
 
 @styled
 def behaviour(
     events: pd.DataFrame, groups: Sequence[str], models: Sequence[str], label: str
 ) -> Figure:
-    title = (
-        f"Data with standard errors; lines are {models[0]} (solid) and {models[1]} (dashed){label}"
-    )
-    figure, axes = panels(4 * len(groups), 4, (2.2, 2), title)
+    title = f"Means with standard errors, beside two models{label}"
+    figure, axes = panels(4 * len(groups), 4, (2.2, 2.2), title, top=0.55)
     events = events.assign(
-        showing=events.groupby(["subject", "phase", "cue", "outcome"], dropna=False).cumcount() + 1
+        count=events.groupby(["subject", "phase", "cue", "outcome"], dropna=False).cumcount() + 1,
+        when=np.where(events["phase"] == "pref1", 0, 1),
     )
-    views = (
-        (["cond"], "session", "cue", "% in the food cup"),
-        (["dev"], "showing", "outcome", "% eaten"),
-        (["probe"], "showing", "cue", "% in the food cup"),
-        (["pref1", "pref2"], "phase", "outcome", "% eaten"),
-    )
+    devalued = set(events["outcome"][events["devalued"] == 1])
+    devalued |= set(events["cue"][events["outcome"].isin(devalued)].dropna())
     for index, ax in enumerate(axes):
-        group, (phases, x, series, unit) = groups[index // 4], views[index % 4]
+        group, (view, phases, x, series, across, unit) = groups[index // 4], _VIEWS[index % 4]
         rows = events[(events["group"] == group) & events["phase"].isin(phases)]
         for i, (name, own) in enumerate(rows.groupby(series)):
-            _data_and_models(ax, own, x, models, colour(i), str(name))
-        ax.set(
-            title=f"{group}: {' and '.join(phases)}",
-            xlabel=x,
-            ylabel=unit,
-            ylim=(-8, 105 if "eaten" in unit else 70),
-        )
+            words = f"{name}, devalued" if name in devalued else str(name)
+            _data_and_models(ax, own, x, models, colour(i), words)
+        ax.set(xlabel=across, ylabel=unit, ylim=(-8, 105 if "eaten" in unit else 70))
+        ax.set_title(f"{group}: {view}", y=1.17)
+        ax.locator_params(axis="x", integer=True)
+        if x == "when":
+            ax.set_xticks([0, 1], ["before\ndevaluation", "after"])
+            ax.set_xlim(-0.3, 1.3)
         if len(rows):
-            ax.legend()
+            ax.legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1), columnspacing=0.6)
+    keys = [axes[0].plot([], [], line, color="black")[0] for line in _LINES]
+    figure.legend(keys, models, ncols=2, loc="upper right", handlelength=2.5)
     return figure
 
 
@@ -69,16 +74,16 @@ def _by_group(ax: Axes, values: pd.Series, members: pd.Series, groups: Sequence[
     for i, group in enumerate(groups):
         own = values[members == group]
         ax.plot(i + np.linspace(-0.15, 0.15, len(own)), own, "o", color=colour(i))
-        ax.hlines(own.mean(), i - 0.3, i + 0.3, color="black")
+        ax.errorbar(i + 0.28, own.mean(), own.sem(), fmt="_", color="black", markersize=8)
     ax.set_xticks(range(len(groups)), groups)
-    ax.set_ylabel(str(values.name))
+    ax.set(ylabel=spoken(values.name, 26), xlim=(-0.4, len(groups) - 0.5))
 
 
 @styled
 def parameters(
     fits: pd.DataFrame, names: Sequence[str], groups: Sequence[str], title: str
 ) -> Figure:
-    figure, axes = panels(len(names), 3, (2, 1.8), title, top=0.1)
+    figure, axes = panels(len(names), 3, (2.2, 1.8), f"{title}: means and SE", top=0.1)
     for ax, name in zip(axes, names, strict=True):
         _by_group(ax, fits[name], fits["group"], groups)
     return figure
@@ -98,11 +103,11 @@ def correlations(
             own = fits[fits["group"] == group]
             ax.plot(own[parameter], own[measure], "o", label=group)
         ax.set(
-            xlabel=parameter,
+            xlabel=spoken(parameter),
             ylabel=words[measure],
             title=f"r = {fits[parameter].corr(fits[measure]):.2f}",
         )
-    axes[0].legend()
+    figure.legend(*axes[0].get_legend_handles_labels(), ncols=len(groups), loc="upper right")
     return figure
 
 
@@ -111,7 +116,9 @@ def recovery(
     true: pd.DataFrame, fitted: pd.DataFrame, tradeoffs: pd.DataFrame, title: str
 ) -> Figure:
     recovered = modelling.recovery(true, fitted)
-    figure, (*axes, last) = panels(true.shape[1] + 1, 4, (3.0, 2.8), title, left=1.1, bottom=0.9)
+    figure, (*axes, last) = panels(
+        true.shape[1] + 1, 4, (3.0, 2.8), title, left=1.1, bottom=0.9, top=0.42
+    )
     for ax, name in zip(axes, true, strict=True):
         ends = [
             min(true[name].min(), fitted[name].min()),
@@ -129,7 +136,7 @@ def recovery(
         ax.set(
             xlabel="first fit",
             ylabel="refit",
-            title=f"{name}: r {r:.2f}, rank {rank:.2f}",
+            title=f"{spoken(name)}\nr {r:.2f}, rank {rank:.2f}",
         )
         ax.xaxis.set_label_coords(0.5, -0.17)
         ax.yaxis.set_label_coords(-0.25, 0.5)
@@ -140,7 +147,9 @@ def recovery(
 
 @styled
 def transfer(rows: pd.DataFrame, fits: pd.DataFrame) -> Figure:
-    figure, (learning, test, fitted) = panels(3, title="Transfer (simulated subjects)")
+    figure, (learning, test, fitted) = panels(
+        3, title="Transfer, with standard errors (simulated subjects)"
+    )
     groups = list(rows["group"].unique())
     for i, group in enumerate(groups):
         own = rows[(rows["group"] == group) & (rows["phase"] == "pavlovian")]
