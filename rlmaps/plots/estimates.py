@@ -111,7 +111,7 @@ def forest_figure(rows: pd.DataFrame, axis: str, from_zero: bool = True) -> Figu
 @styled
 def session_figure(curves: pd.DataFrame, rewarded: Any, actions: Any, title: str) -> Figure:
     """The first column is 1 where the first action was chosen, and the others are predictions."""
-    figure, (ax,) = panels(1, 1, (7, 2.3), title, right=1.5, top=0.15)
+    figure, (ax,) = panels(1, 1, (7, 2.3), title[:80], right=1.5, top=0.15)
     trials, first = np.arange(len(curves)) + 1, curves.iloc[:, 0].to_numpy()
     for side, base in ((1, 1.05), (0, -0.05)):
         at = first == side

@@ -79,5 +79,5 @@ def heatmap(axes: Axes, values: np.ndarray, rows: Any, columns: Any, signed: boo
         if not np.isnan(value):
             shade = "white" if abs(value) > 0.6 else "black"
             axes.text(
-                j + 0.5, i + 0.5, f"{value:.2f}", ha="center", va="center", color=shade, size=7
+                j + 0.5, i + 0.5, f"{value:z.2f}", ha="center", va="center", color=shade, size=7
             )

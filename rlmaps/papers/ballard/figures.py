@@ -45,7 +45,7 @@ def behaviour(trials: pd.DataFrame, pressed: pd.DataFrame, label: str) -> Figure
         "rt", "subject", "trial"
     )
     course.errorbar(bins.columns, bins.mean(), bins.sub(bins.mean(axis=1), axis=0).sem(), fmt="o-")
-    course.set(xlabel="trial in the run", ylabel="reaction time to A+B and C (ms)")
+    course.set(xlabel="trial in the run", ylabel="RT to A+B and C (ms)")
     return _with_key(figure)
 
 
@@ -54,7 +54,7 @@ def values(times: pd.DataFrame, by_model: Mapping[str, pd.DataFrame], label: str
     figure, (first, *others) = panels(
         1 + len(by_model), 4, title=f"Model values beside the reaction times{label}"
     )
-    _by_stimulus(first, times, "reaction time (ms), faster upward")
+    _by_stimulus(first, times, "RT (ms), faster upward")
     first.invert_yaxis()
     for ax, (model, cells) in zip(others, by_model.items(), strict=True):
         _by_stimulus(ax, cells, "mean standardised value")
@@ -79,5 +79,5 @@ def spread(spreads: pd.Series, correlations: pd.Series, label: str) -> Figure:
     first.hist(spreads, 10, range=(0, 1))
     first.set(xlabel="spread", ylabel="subjects")
     second.hist(correlations, 16, range=(-1, 1))
-    second.set(xlabel="correlation of value and reaction time", ylabel="subjects")
+    second.set(xlabel="correlation of value with RT", ylabel="subjects")
     return figure

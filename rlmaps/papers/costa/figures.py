@@ -140,7 +140,13 @@ def recovery(
         )
         ax.xaxis.set_label_coords(0.5, -0.17)
         ax.yaxis.set_label_coords(-0.25, 0.5)
-    heatmap(last, tradeoffs.to_numpy(), tradeoffs.index, tradeoffs.columns, signed=True)
+    heatmap(
+        last,
+        tradeoffs.to_numpy(),
+        tradeoffs.index.map(spoken),
+        tradeoffs.columns.map(spoken),
+        signed=True,
+    )
     last.set_title("trade-offs between estimates")
     return figure
 

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rlmaps.plots.style import colour, panels
+from rlmaps.plots.style import colour, panels, spoken
 from rlmaps.results.figures import styled
 
 Panel = Callable[[Axes], Any]
@@ -18,7 +18,7 @@ Panel = Callable[[Axes], Any]
 def figure(title: str, *drawings: Panel) -> Figure:
     columns = 2 if len(drawings) == 4 else 3
     drawn, axes = panels(
-        len(drawings), columns, (2.9 if drawings[1:] else 4.2, 2.2), title, left=0.7
+        len(drawings), columns, (2.9 if drawings[1:] else 4.2, 2.3), title, left=0.7, top=0.4
     )
     for ax, draw in zip(axes, drawings, strict=True):
         draw(ax)
@@ -38,7 +38,7 @@ def lines(series: Mapping[str, Any], x: str, y: str, title: str = "") -> Panel:
         if len(series) > 3:
             ax.set_ylim(top=1.7 * ax.get_ylim()[1])
         if len(series) > 1:
-            ax.legend()
+            ax.legend(ncols=1 + (len(series) > 3), columnspacing=0.6)
 
     return draw
 
@@ -72,8 +72,8 @@ def image(table: pd.DataFrame, title: str, top: float | None = None) -> Panel:
         for axis, labels in ((ax.xaxis, table.columns), (ax.yaxis, table.index)):
             shown = np.arange(0, len(labels), -(-len(labels) // 7))
             axis.set_ticks(shown, [f"{label:g}" for label in labels[shown]])
-            axis.set_label_text(labels.name)
-        ax.set_title(f"{title} (0 to {high:.3g})")
+            axis.set_label_text(spoken(labels.name))
+        ax.set_title(f"{title}\nwhite is 0, darkest is {high:.3g}")
 
     return draw
 
