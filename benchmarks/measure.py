@@ -1,5 +1,6 @@
 """What every benchmark needs: the machine's description, timers and a list of targets."""
 
+import argparse
 import datetime
 import platform
 import time
@@ -68,3 +69,16 @@ def row(*cells: Any, header: bool = False) -> None:
         "|" + ("\n" + "|---" * len(cells) + "|") * header,
         flush=True,
     )
+
+
+def run_parts(description: str, *parts: Callable[[Targets], None]) -> None:
+    """Those that the command line names, or else all."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", help="some of " + ", ".join(by_name))
+    chosen, targets = parser.parse_args().parts or by_name, Targets()
+    print(machine())
+    for name in chosen:
+        print()
+        by_name[name](targets)
+    targets.finish()

@@ -3,7 +3,6 @@
 RLMAPS_DATA=<folder> TORCH_PYTHON=<python> python -m benchmarks.prediction [PART ...]
 """
 
-import argparse
 import json
 import os
 import subprocess
@@ -15,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import rlmaps as rl
-from benchmarks.measure import Targets, cpu_seconds, machine, row
+from benchmarks.measure import Targets, cpu_seconds, row, run_parts
 from benchmarks.soundness.discovery import played
 from rlmaps.builtin.models.network import Network
 from rlmaps.data.quarters import usual_split
@@ -123,17 +122,5 @@ def torch(targets: Targets) -> None:
     )
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (variants, torch, dezfouli, trepka)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help="some of " + ", ".join(parts))
-    chosen, targets = parser.parse_args().parts or parts, Targets()
-    print(machine())
-    for name in chosen:
-        print()
-        parts[name](targets)
-    targets.finish()
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, variants, torch, dezfouli, trepka)

@@ -3,7 +3,6 @@
 RLMAPS_DATA=<folder> CMDSTAN=<folder> python -m benchmarks.sessions [trepka] [stan] [cost] [growth]
 """
 
-import argparse
 import json
 import os
 import subprocess
@@ -17,7 +16,7 @@ import pandas as pd
 
 import rlmaps as rl
 from benchmarks import stan_speed
-from benchmarks.measure import Targets, clocked, cpu_seconds, machine, row
+from benchmarks.measure import Targets, clocked, cpu_seconds, row, run_parts
 from benchmarks.release import HERE, released
 from benchmarks.soundness.conclusions import with_sessions
 
@@ -146,17 +145,5 @@ def growth(targets: Targets) -> None:
     _agree(targets, "100 mice", found[100, "em"], found[100, "nuts"])
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (trepka, stan, cost, growth)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help="some of " + ", ".join(parts))
-    chosen, targets = parser.parse_args().parts or parts, Targets()
-    print(machine())
-    for name in chosen:
-        print()
-        parts[name](targets)
-    targets.finish()
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, trepka, stan, cost, growth)
