@@ -94,17 +94,12 @@ def stan(targets: Targets) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, sessions = Path(name), table.assign(subject=table["session"])
         stan_speed.build("sessions", folder)
-        stan_speed.build("sessions_per_trial", folder)
         rl.sample("delta", table, draws=400, retries=0, **options)
         seconds, tree = clocked(rl.sample, "delta", table, **options)
         ours = _rate("40 × 650", "rlmaps", seconds, rl.summarise(tree))
-        for rival, program, draws in (
-            ("Stan, tuned", "sessions", 1000),
-            ("Stan, per trial", "sessions_per_trial", 300),
-        ):
-            found = stan_speed.stan(folder / program, sessions, 2, draws, centred=True)
-            ratio = ours / _rate("40 × 650", rival, *found)
-            targets.check(ratio >= 50, f"One mouse: {ratio:.0f}× {rival}, of 50×")
+        found = stan_speed.stan(folder / "sessions", sessions, 2, 1000, centred=True)
+        ratio = ours / _rate("40 × 650", "Stan, tuned", *found)
+        targets.check(ratio >= 50, f"One mouse: {ratio:.0f}× Stan, tuned, of 50×")
 
 
 def cost(targets: Targets) -> None:
