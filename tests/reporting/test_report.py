@@ -36,7 +36,7 @@ def test_a_report_stands_alone_and_keeps_labels_as_text(trials, command, tmp_pat
         "estimated outcomes",
         "prediction, given the real history",
         "protected exceedance",
-        "gain_rate if reward",
+        "α₊ifreward>Q(s,a)elseα₋",
         rl.__version__,
     ):
         assert words in page.text
