@@ -41,6 +41,7 @@ def test_pooling_improves_recovery():
     assert (errors["em"] < errors["mle"]).all() and (errors["nuts"] < errors["mle"]).all()
 
 
+@pytest.mark.slow
 def test_a_null_group_effect_is_found_in_5_percent_of_studies():
     studies, subjects = 200, 24
     trials = with_rates(

@@ -166,6 +166,7 @@ def test_too_many_values_for_each_trial_thin_the_posterior_with_them(people, mon
     )
 
 
+@pytest.mark.slow
 def test_ranks_of_true_values_are_uniform():
     found = ranks(40, subjects=6, trials=40)
     for name in found.filter(regex="rate|temperature"):
